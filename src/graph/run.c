@@ -31,6 +31,8 @@ static trivet_status acquire_runner(trivet_graph *graph, struct runner **result)
 void tv_release_runners(trivet_graph *graph) {
     for (struct runner *runner = graph->runners, *next; runner; runner = next) {
         next = runner->next;
+        /* In a forked child, the thread that had it is gone, perhaps halfway through a change. */
+        if (runner->busy) continue;
         for (int i = 0; i < runner->plan_count; i++) tv_release_pool(&runner->plans[i].pool);
         tv_host_release(graph->owner, runner->arena);
         tv_host_release(graph->owner, runner);

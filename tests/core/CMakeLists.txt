@@ -7,7 +7,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_library(samples STATIC sample.c sample_arguments.c)
 target_link_libraries(samples PUBLIC harness)
 target_compile_options(samples PRIVATE -fno-sanitize=all) # or hashing would take most of the time
-add_library(fixture STATIC fixture.c)
+add_library(fixture STATIC fixture.c sample_graph.c)
 target_link_libraries(fixture PUBLIC samples test_support)
 file(GLOB sources CONFIGURE_DEPENDS test_*.c)
 foreach(source ${sources})

@@ -1,6 +1,8 @@
 /* A forked child has its parent's contexts, but none of their threads. */
-#include "fixture.h"
+#include "sample_graph.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -68,11 +70,60 @@ static void a_child_destroys_a_context_that_it_never_used(void **state) {
     assert_true(succeeds(child));
 }
 
+struct graph_user {
+    trivet_context *context;
+    trivet_graph *graph;
+    atomic_bool stops;
+};
+
+static bool runs_block(trivet_context *context, trivet_graph *graph, int64_t width) {
+    struct block_run run;
+    prepare_block(&run, MOST_SIDE, width, TRIVET_CHANNELS_LAST);
+    return trivet_graph_run(context, graph, &run.args) == TRIVET_OK && block_is_right(&run);
+}
+
+/* There are more sizes than the graph keeps plans, so each run frees one and makes one. */
+static void *keep_planning(void *untyped) {
+    struct graph_user *user = untyped;
+    bool right = true;
+    for (int64_t turn = 0; right && !user->stops; turn++)
+        right = runs_block(user->context, user->graph, 1 + turn % 5);
+    return right ? user : NULL;
+}
+
+static void a_child_uses_a_graph_that_another_thread_was_running(void **state) {
+    trivet_context *context = ((struct rig *)*state)->contexts[TESTED];
+    struct graph_user other = {open_with_threads(1)};
+    pthread_t thread;
+    assert_ok(build_block(context, 0, &other.graph));
+    assert_true(runs_block(context, other.graph, MOST_SIDE));
+    assert_int_equal(pthread_create(&thread, NULL, keep_planning, &other), 0);
+    int failures = 0;
+    for (int turn = 0; turn < 300; turn++) {
+        pid_t child = fork();
+        if (!child) {
+            alarm(60);
+            bool good = runs_block(context, other.graph, MOST_SIDE);
+            trivet_graph_destroy(other.graph);
+            _exit(!good);
+        }
+        failures += !succeeds(child);
+    }
+    other.stops = true;
+    void *result;
+    pthread_join(thread, &result);
+    assert_non_null(result);
+    assert_int_equal(failures, 0);
+    trivet_graph_destroy(other.graph);
+    trivet_context_destroy(other.context);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         RIG_TEST(children_use_an_inherited_context),
         cmocka_unit_test(every_operation_works_in_a_child),
         RIG_TEST(a_child_destroys_a_context_that_it_never_used),
+        RIG_TEST(a_child_uses_a_graph_that_another_thread_was_running),
     };
     return RUN_TESTS(tests);
 }

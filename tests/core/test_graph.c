@@ -1,128 +1,11 @@
 /* The graph: worked values, what it fuses, its rules and its promises. The tests in tests/onnx
  * judge its operations, fusions and layouts, against ONNX Runtime. */
-#include "fixture.h"
+#include "sample_graph.h"
 
 #include <math.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-enum { CHANNELS = 4, MOST_SIDE = 12, MOST_VALUES = 2 * CHANNELS * MOST_SIDE * MOST_SIDE };
-
-/* Stops adding at the first failure, which it keeps. */
-struct builder {
-    trivet_graph *graph;
-    trivet_status status;
-};
-
-static trivet_value add_node(struct builder *builder, trivet_node node) {
-    trivet_value value = 0;
-    if (!builder->status) builder->status = trivet_graph_add(builder->graph, &node, &value);
-    return value;
-}
-
-static trivet_node node_of(trivet_op op, int kind, trivet_value a, trivet_value b) {
-    trivet_node node = trivet_node_defaults();
-    node.op = op;
-    node.kind = kind;
-    node.inputs[0] = a;
-    node.inputs[1] = b;
-    return node;
-}
-
-static trivet_value add(struct builder *builder, trivet_op op, int kind, trivet_value a,
-                        trivet_value b) {
-    return add_node(builder, node_of(op, kind, a, b));
-}
-
-static trivet_value constant(struct builder *builder, trivet_type type, struct shape shape,
-                             const void *values) {
-    trivet_tensor tensor = dense((void *)values, type, TRIVET_CHANNELS_FIRST, shape);
-    trivet_value value = 0;
-    if (!builder->status) builder->status = trivet_graph_constant(builder->graph, &tensor, &value);
-    return value;
-}
-
-static trivet_value input(struct builder *builder, const char *name, trivet_type type,
-                          struct shape shape) {
-    trivet_value value = 0;
-    if (!builder->status)
-        builder->status =
-            trivet_graph_input(builder->graph, name, type, shape.rank, shape.sizes, &value);
-    return value;
-}
-
-static struct builder begin(trivet_context *context, size_t memory_limit) {
-    trivet_graph_options options = trivet_graph_defaults();
-    options.memory_limit = memory_limit;
-    options.plan_count = 3;
-    struct builder builder;
-    builder.status = trivet_graph_create(context, &options, &builder.graph);
-    return builder;
-}
-
-static trivet_status finish(trivet_context *context, struct builder *builder, trivet_value y) {
-    if (!builder->status) builder->status = trivet_graph_output(builder->graph, "y", y);
-    return builder->status ? builder->status : trivet_graph_finish(context, builder->graph);
-}
-
-/* y = concat(u, 2 * u) with u = relu(batch_norm(conv(x)) + x). The filter sums the channels, and
- * the batch norm halves and subtracts 1. */
-static trivet_status build_block(trivet_context *context, size_t memory_limit,
-                                 trivet_graph **graph) {
-    static const float ones[] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
-    static const float parameters[4][CHANNELS] = {{1, 1, 1, 1}, {0}, {2, 2, 2, 2}, {4, 4, 4, 4}};
-    struct builder b = begin(context, memory_limit);
-    trivet_value x = input(&b, "x", TRIVET_F32, (struct shape){4, {1, CHANNELS, -1, -1}});
-    trivet_value filter =
-        constant(&b, TRIVET_F32, (struct shape){4, {CHANNELS, CHANNELS, 1, 1}}, ones);
-    trivet_node conv = node_of(TRIVET_OP_CONV, 0, x, filter);
-    conv.name = "first";
-    trivet_node norm = node_of(TRIVET_OP_BATCH_NORM, 0, add_node(&b, conv), 0);
-    norm.epsilon = 0;
-    for (int i = 0; i < 4; i++)
-        norm.inputs[1 + i] = constant(&b, TRIVET_F32, (struct shape){1, {CHANNELS}}, parameters[i]);
-    trivet_value sum = add(&b, TRIVET_OP_BINARY, TRIVET_ADD, add_node(&b, norm), x);
-    trivet_value zero = constant(&b, TRIVET_F32, (struct shape){0}, &(float){0});
-    trivet_value u = add(&b, TRIVET_OP_BINARY, TRIVET_MAXIMUM, sum, zero);
-    trivet_node concat =
-        node_of(TRIVET_OP_CONCAT, 0, u, add(&b, TRIVET_OP_BINARY, TRIVET_ADD, u, u));
-    concat.axis = 1;
-    *graph = b.graph;
-    return finish(context, &b, add_node(&b, concat));
-}
-
-struct block_run {
-    float x[MOST_VALUES], y[MOST_VALUES];
-    trivet_tensor input, output;
-    trivet_graph_run_args args;
-};
-
-static void prepare_block(struct block_run *run, int64_t height, int64_t width,
-                          trivet_layout layout) {
-    for (int i = 0; i < MOST_VALUES; i++) run->x[i] = (float)(i % 7 - 3), run->y[i] = NAN;
-    run->input = dense(run->x, TRIVET_F32, layout, (struct shape){4, {1, CHANNELS, height, width}});
-    run->output =
-        dense(run->y, TRIVET_F32, layout, (struct shape){4, {1, 2 * CHANNELS, height, width}});
-    run->args = trivet_graph_run_defaults();
-    run->args.inputs = &run->input;
-    run->args.outputs = &run->output;
-}
-
-static bool block_is_right(const struct block_run *run) {
-    const int64_t *from = run->input.strides, *to = run->output.strides;
-    const float *y = run->output.data;
-    bool right = true;
-    for (int64_t pixel = 0; pixel < run->input.shape[2] * run->input.shape[3]; pixel++) {
-        float sum = 0;
-        for (int c = 0; c < CHANNELS; c++) sum += run->x[c * from[1] + pixel * from[3]];
-        for (int c = 0; c < 2 * CHANNELS; c++) {
-            float u = fmaxf(sum / 2 - 1 + run->x[c % CHANNELS * from[1] + pixel * from[3]], 0);
-            right &= y[c * to[1] + pixel * to[3]] == (c < CHANNELS ? u : 2 * u);
-        }
-    }
-    return right;
-}
 
 static void list_step(void *text, const trivet_step *step) {
     sprintf((char *)text + strlen(text), "%s:%s ", step->name, step->operation);
@@ -254,13 +137,13 @@ static void threads_share_a_graph(void **state) {
 static void a_shape_may_follow_the_values_of_an_input(void **state) {
     (void)state;
     trivet_context *context = open_with_threads(1);
-    struct builder b = begin(context, 1 << 20);
-    trivet_value count = input(&b, "count", TRIVET_S64, (struct shape){0});
+    struct builder b = begin_graph(context, 1 << 20);
+    trivet_value count = add_graph_input(&b, "count", TRIVET_S64, (struct shape){0});
     trivet_node range =
-        node_of(TRIVET_OP_RANGE, 0, constant(&b, TRIVET_S64, (struct shape){0}, &(int64_t){0}),
-                add(&b, TRIVET_OP_BINARY, TRIVET_MULTIPLY, count, count));
+        node_of(TRIVET_OP_RANGE, 0, add_constant(&b, TRIVET_S64, (struct shape){0}, &(int64_t){0}),
+                add_op(&b, TRIVET_OP_BINARY, TRIVET_MULTIPLY, count, count));
     range.inputs[2] = count;
-    assert_ok(finish(context, &b, add_node(&b, range)));
+    assert_ok(finish_graph(context, &b, add_node(&b, range)));
     int64_t value;
     trivet_tensor given = {&value, .type = TRIVET_S64}, y = {0};
     trivet_graph_run_args args = trivet_graph_run_defaults();
@@ -283,9 +166,9 @@ static void a_shape_may_follow_the_values_of_an_input(void **state) {
 static void bad_nodes_are_refused(void **state) {
     (void)state;
     trivet_context *context = open_with_threads(1);
-    struct builder b = begin(context, 0);
-    trivet_value x = input(&b, "x", TRIVET_F32, (struct shape){1, {-1}}), y;
-    trivet_value whole = input(&b, "n", TRIVET_S32, (struct shape){0});
+    struct builder b = begin_graph(context, 0);
+    trivet_value x = add_graph_input(&b, "x", TRIVET_F32, (struct shape){1, {-1}}), y;
+    trivet_value whole = add_graph_input(&b, "n", TRIVET_S32, (struct shape){0});
     const struct {
         trivet_node node;
         const char *message;
@@ -302,7 +185,7 @@ static void bad_nodes_are_refused(void **state) {
     trivet_graph_run_args args = trivet_graph_run_defaults();
     assert_refused(trivet_graph_run(context, b.graph, &args), "is not finished");
     assert_refused(trivet_graph_finish(context, b.graph), "has no output");
-    assert_ok(finish(context, &b, x));
+    assert_ok(finish_graph(context, &b, x));
     assert_refused(trivet_graph_output(b.graph, "z", x), "is finished");
     trivet_graph_destroy(b.graph);
     trivet_context_destroy(context);
