@@ -79,10 +79,10 @@ static void a_window_too_large_to_stage(void **state) {
     check_conv_case(*state, (struct conv_case[]){case_of(&layer, LAYOUT_NCHW)});
 }
 
-/* Heights that leave each size of tile, for the filters whose loops are unrolled. */
+/* Heights and widths that leave each size of tile, for the filters whose loops are unrolled. */
 static void depthwise_3x3_in_every_tile(void **state) {
     for (int64_t height = 8; height <= 14; height++)
-        check_layer(state, (struct layer){{4, {1, 32, height * (1 + height % 2), 9}},
+        check_layer(state, (struct layer){{4, {1, 32, height * (1 + height % 2), height + 1}},
                                           {4, {32, 1, 3, 3}},
                                           32,
                                           1 + height % 2,

@@ -106,6 +106,7 @@ enum {
     STREAMED_CHANNELS = 1280,     /* of a block, where they are adjacent */
     MOST_STREAMED_TERMS = 25,     /* with more, arithmetic hides the time that memory takes */
     STREAMED_ROWS = 4,            /* of a box from memory, which is fastest in a few long streams */
+    SWEPT_BANDS = 4,              /* of a box at least, if sweeping tiles read it in place */
     STRIPS_L2_PERCENT = 40,       /* for a box's input and output */
     MOST_DEPTHWISE_PIXELS = 2048, /* of a box */
     LEAST_STRIP_COLUMNS = 16,     /* to which a box is narrowed */

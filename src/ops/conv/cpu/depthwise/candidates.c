@@ -30,7 +30,7 @@ static const char *begin_depthwise(struct depthwise *depthwise, const struct cpu
         4 * MOST_BLOCK_FILTER_BYTES)
         return TOO_MUCH_SCRATCH;
     *depthwise = (struct depthwise){
-        SELECT_KERNELS(struct strip_kernels, tv_strip_kernels, cpu->context, cpu->type),
+        SELECT_KERNELS(struct strip_kernels, tv_sliding_tile_kernels, cpu->context, cpu->type),
         SELECT_KERNELS(struct group_kernels, tv_group_kernels, cpu->context, cpu->type),
         inputs,
         outputs,
@@ -81,6 +81,25 @@ static void orient_strips(struct depthwise *depthwise, const struct window windo
         grid->widest = MOST_STRIP_COLUMNS * min(dilation_along(input_dilation, WIDTH), 4);
 }
 
+/* Wider rows of taps gain more from a sliding tile's fewer loads, unless memory sets the pace. */
+static void choose_tiles(struct depthwise *depthwise, const struct cpu *cpu,
+                         const struct window windows[3], const int64_t *input_dilation,
+                         const struct view *input, const struct view *output) {
+    const struct strip_kernels *sweeping =
+        SELECT_KERNELS(struct strip_kernels, tv_sweeping_tile_kernels, cpu->context, cpu->type);
+    const struct window *across = &windows[WIDTH - DEPTH];
+    int64_t taps = window_taps(windows), period = dilation_along(input_dilation, WIDTH);
+    bool narrow =
+        divide_up(divide_up(across->taps, across->stride), period) <= sweeping->tile_columns;
+    depthwise->sweeps = sweeping->convolve && (narrow || depthwise->prefetches) && !input->block &&
+                        !output->block &&
+                        windows[HEIGHT - DEPTH].output > dilation_along(input_dilation, HEIGHT) &&
+                        across->output / period >= sweeping->tile_columns &&
+                        taps * (depthwise->inputs / depthwise->square) <= MOST_SWEPT_TAPS &&
+                        taps * depthwise->inputs <= MAX_KC;
+    if (depthwise->sweeps) depthwise->kernels = sweeping;
+}
+
 /* Cuts the grid for blocks of so many groups, and reserves the room for their input and taps. */
 static const char *cut_boxes(struct depthwise *depthwise, const struct cpu *cpu,
                              const struct window windows[3], const int64_t *input_dilation,
@@ -103,6 +122,8 @@ static const char *cut_boxes(struct depthwise *depthwise, const struct cpu *cpu,
     orient_strips(depthwise, windows, input_dilation, rows, grid);
     if (depthwise->row_axis == HEIGHT) {
         int64_t band = grid->unit[HEIGHT] * min(grid->size[WIDTH], columns * grid->unit[WIDTH]);
+        if (depthwise->sweeps && !staged && !replicas && !depthwise->prefetches)
+            band *= SWEPT_BANDS;
         pixels = depthwise->prefetches ? band : max(pixels, band);
     }
     int64_t footprint;
@@ -116,6 +137,7 @@ static const char *cut_boxes(struct depthwise *depthwise, const struct cpu *cpu,
     }
     depthwise->stage = reserve(slot_bytes, footprint, staged);
     depthwise->replicas = reserve(slot_bytes, footprint, replicas);
+    depthwise->zeros = reserve(slot_bytes, depthwise->sweeps, pixel_bytes);
     depthwise->blocks =
         reserve(slot_bytes, window_taps(windows) * depthwise->inputs / depthwise->square,
                 sizeof(struct tap_block));
@@ -213,6 +235,8 @@ static const char *plan_depthwise(const trivet_context *context, const void *unt
     bool streams =
         has_adjacent_channels(&problem->input.values) && has_adjacent_channels(problem->parts);
     largest.groups.count = block_groups(depthwise, cpu, &problem->filter, streams);
+    choose_tiles(depthwise, cpu, problem->windows, problem->input_dilation, &problem->input.values,
+                 problem->parts);
     int64_t *slot = &plan->slot_bytes;
     refusal = cut_boxes(depthwise, cpu, problem->windows, problem->input_dilation,
                         largest.groups.count, &job->grid, 1, slot);
@@ -315,6 +339,7 @@ static const char *plan_gradient(const trivet_context *context, const void *unty
     job->looks_ahead = false;
     depthwise->prefetches = !state->stages_output &&
                             needs_prefetching(depthwise, cpu, &problem->dfilter, input, output);
+    choose_tiles(depthwise, cpu, problem->windows, NULL, input, output);
     refusal =
         cut_boxes(depthwise, cpu, problem->windows, NULL, groups, &job->grid, 2, &plan->slot_bytes);
     if (refusal) return refusal;

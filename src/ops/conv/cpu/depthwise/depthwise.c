@@ -252,6 +252,8 @@ void tv_run_depthwise(const struct depthwise *depthwise, const struct cpu *cpu,
     state.strip.blocks = (struct tap_block *)(slot + depthwise->blocks);
     state.strip.square = depthwise->square;
     state.strip.sums = offset_address(slot, depthwise->sums);
+    if (depthwise->sweeps)
+        state.strip.zeros = memset(slot + depthwise->zeros, 0, state.strip.channels * cpu->size);
     if (depthwise->prefetches) {
         state.strip.streams = streams;
         streams[0].next = end_of(&state.input, state.footprint.count);

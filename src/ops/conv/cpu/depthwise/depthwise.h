@@ -14,9 +14,10 @@ struct depthwise {
     int row_axis;            /* HEIGHT, unless there is a single row; the other has the columns */
     int64_t widest_spacing[PIXEL_AXES]; /* see sharing_of() */
     bool prefetches;          /* both tensors, which are dense, and too large for the cache */
+    bool sweeps;              /* the kernels are tv_sweeping_tile_kernels */
     bool stages;              /* the input */
     double inputs_per_output; /* in pixels */
-    int64_t stage, replicas, blocks, sums; /* offsets in a slot */
+    int64_t stage, replicas, blocks, sums, zeros; /* offsets in a slot */
 };
 
 INLINE bool replicates(const struct depthwise *depthwise) {

@@ -1,13 +1,16 @@
-/* The depthwise kernels. Each lane is a channel with weights of its own. A register tile of several
- * rows slides along a strip of outputs, one column at each step, and holds the few columns that are
- * unfinished. So each load of the input serves all the rows and columns that meet it.
- * Offsets and strides are in bytes. */
+/* The depthwise kernels, which compute a strip of outputs in register tiles. Each lane is a channel
+ * with weights of its own. Tiles either slide along the strip, or sweep across the channels; see
+ * sliding_simd.c and sweeping_simd.c. Offsets and strides are in bytes. */
 #ifndef TRIVET_OPS_CONV_CPU_DEPTHWISE_STRIP_H
 #define TRIVET_OPS_CONV_CPU_DEPTHWISE_STRIP_H
 
 #include "ops/conv/cpu/box.h"
 
-enum { MOST_ROW_TAPS = 5, MOST_STRIP_COLUMNS = 256, MOST_TILE_ROWS = 7 };
+enum { MOST_ROW_TAPS = 5, MOST_STRIP_COLUMNS = 256, MOST_TILE_ROWS = 7, MOST_SWEPT_TAPS = 49 };
+
+/* In kernels: whether this build has sweeping tiles. A sliding tile would visit each cache line
+ * once for each of its vectors. */
+#define SWEEPS_CHANNELS (TUNED && VECTOR_BYTES < 64)
 
 /* A few rows and columns of taps that read adjacent positions: at each step, row r of the tile
  * reads the input's row r + t through tap t, for all of the tile's `columns`. Any filter, stride
@@ -72,6 +75,7 @@ struct strip {
     const struct activation *clamp;
     int64_t clamped_distance;
 
+    const char *zeros;      /* for sweeping tiles: one pixel */
     struct stream *streams; /* optional: of the input and the output */
 };
 
@@ -99,7 +103,8 @@ struct group_kernels {
                  int64_t square, int64_t channels, bool inverse);
 };
 
-DECLARE_KERNELS(struct strip_kernels, tv_strip_kernels);
+DECLARE_KERNELS(struct strip_kernels, tv_sliding_tile_kernels);
+DECLARE_KERNELS(struct strip_kernels, tv_sweeping_tile_kernels); /* empty in some builds */
 DECLARE_KERNELS(struct group_kernels, tv_group_kernels);
 
 #endif

@@ -1,3 +1,6 @@
+/* A register tile of several rows slides along the strip, one column at each step, and holds the
+ * few columns that are unfinished. So each load of the input serves all the rows and columns that
+ * meet it. */
 #include "ops/conv/cpu/depthwise/strip.h"
 
 #include "simd/activation.h"
@@ -9,24 +12,24 @@ enum {
     ROWS = !TUNED                   ? 3
            : VECTOR_REGISTERS == 32 ? 7
                                     : 5,
-    COLUMNS = VECTOR_REGISTERS == 32 || !TUNED ? 3 : 2
+    COLUMNS = VECTOR_REGISTERS == 32 || !TUNED ? 3 : 2,
+    UNROLLS = TUNED && !SWEEPS_CHANNELS
 };
 
 /* With a 3x3 filter, a step is so short that loops over its blocks would take much of the time. So
- * they are unrolled for it, and for the smaller filters in the phases of its data gradient. */
+ * they are unrolled for it, and for the smaller filters in the phases of its data gradient, unless
+ * sweeping tiles take those. */
 enum filter_kind { ANY_FILTER, TAPS_1X1, TAPS_1X2, TAPS_2X1, TAPS_2X2, TAPS_3X3, STRIDED_3X3 };
 
 struct block_shape {
     int taps, columns;
 };
 
-INLINE int count_blocks(enum filter_kind filter) {
-    return filter == STRIDED_3X3 ? 4 : filter == TAPS_3X3 && COLUMNS < 3 ? 2 : 1;
-}
+INLINE int count_blocks(enum filter_kind filter) { return filter == STRIDED_3X3 ? 4 : 1; }
 
 INLINE struct block_shape shape_of(enum filter_kind filter, int block) {
     if (filter == STRIDED_3X3) return (struct block_shape){2 - block % 2, 2 - block / 2};
-    if (filter == TAPS_3X3) return (struct block_shape){3, block ? 1 : COLUMNS};
+    if (filter == TAPS_3X3) return (struct block_shape){3, 3};
     return (struct block_shape){filter >= TAPS_2X1 ? 2 : 1,
                                 filter == TAPS_1X2 || filter == TAPS_2X2 ? 2 : 1};
 }
@@ -263,7 +266,7 @@ INLINE bool slide_unrolled(struct tile_kind kind, int rows, const struct tile *t
 }
 
 INLINE void slide(struct tile_kind kind, const struct tile *tile) {
-    if (TUNED && !kind.partial) {
+    if (UNROLLS && !kind.partial) {
         if ((tile->rows == ROWS || !kind.masked) && slide_unrolled(kind, ROWS, tile)) return;
         if (is_real(kind.type) && tile->rows == 4 && slide_unrolled(kind, 4, tile)) return;
         if (is_real(kind.type) && tile->rows == 2 && slide_unrolled(kind, 2, tile)) return;
@@ -313,13 +316,14 @@ INLINE void run_tile(bool correlates, const struct tile *tile, bool interior) {
     else if (!is_real(type)) (correlates ? correlate_bf16 : convolve_bf16)(tile);
     else if (tile->channels.count < LANES)
         (correlates ? correlate_partial : convolve_partial)(tile);
-    else if (TUNED && interior) (correlates ? correlate_interior : convolve_interior)(tile);
+    else if (UNROLLS && interior) (correlates ? correlate_interior : convolve_interior)(tile);
     else (correlates ? correlate_edge : convolve_edge)(tile);
 }
 
 static enum filter_kind find_filter(const struct strip *strip) {
     const struct tap_block *blocks = strip->blocks + strip->active.first;
-    enum filter_kind filter = strip->square == 1 && !strip->has_chunks ? STRIDED_3X3 : ANY_FILTER;
+    enum filter_kind filter =
+        UNROLLS && strip->square == 1 && !strip->has_chunks ? STRIDED_3X3 : ANY_FILTER;
     for (; filter != ANY_FILTER; filter--) {
         bool matches = count_blocks(filter) == strip->active.count &&
                        shape_of(filter, 0).columns == strip->lag + 1;
@@ -416,5 +420,5 @@ static void correlate(const struct strip *strip) {
     }
 }
 
-const struct strip_kernels KERNEL_TABLE(tv_strip_kernels) = {convolve, IF_GRADIENTS(correlate),
-                                                             ROWS, COLUMNS};
+const struct strip_kernels KERNEL_TABLE(tv_sliding_tile_kernels) = {
+    convolve, IF_GRADIENTS(correlate), ROWS, COLUMNS};
