@@ -155,6 +155,21 @@ static void choose_sizes(struct random *random, struct conv_case *test, int64_t 
     }
 }
 
+/* A dense layer written as a convolution: on most axes, the window takes a single position. */
+static void make_spanning(struct random *random, struct conv_case *test) {
+    trivet_conv_geometry *geometry = &test->geometry;
+    enum layout layout = random_chance(random, 0.6) ? LAYOUT_NCHW : LAYOUT_NHWC;
+    for (int role = 0; role < CONV_ROLES; role++)
+        if (random_chance(random, 0.97)) test->layouts[role] = layout;
+    geometry->padding = TRIVET_PAD_EXPLICIT;
+    for (int axis = 0; axis < test->x.rank - 2; axis++) {
+        geometry->pad_begin[axis] = geometry->pad_end[axis] = geometry->output_padding[axis] = 0;
+        geometry->dilation[axis] = 1;
+        test->x.sizes[2 + axis] = (geometry->transposed ? 1 : test->filter.sizes[2 + axis]) +
+                                  RANDOM_PICK(random, 0, 0, 0, 0, 0, 0, 0, 3);
+    }
+}
+
 static void choose_layouts(struct random *random, struct conv_case *test) {
     bool alike = random_chance(random, 0.6);
     enum layout common = random_layout(random, false);
@@ -219,7 +234,7 @@ struct conv_case random_conv_case(struct random *random, bool backward, int64_t 
     struct conv_case test = plain_conv_case(unsized, unsized, LAYOUT_NCHW);
     test.geometry.transposed = random_chance(random, 0.2);
     int64_t taps = choose_windows(random, &test), spread = 1;
-    bool resampling = random_chance(random, 0.12);
+    bool resampling = random_chance(random, 0.17);
     if (resampling) taps = make_resampling(random, &test, work);
     else choose_channels(random, &test, work / taps / RANDOM_PICK(random, 60, 150, 600) + 2);
 
@@ -237,6 +252,7 @@ struct conv_case random_conv_case(struct random *random, bool backward, int64_t 
     for (int role = 0; resampling && role < CONV_ROLES; role++)
         if (role != FILTER && role != DFILTER && random_chance(random, 0.95))
             test.layouts[role] = random_chance(random, 0.8) ? LAYOUT_NHWC : LAYOUT_NHWC_CROP;
+    if (resampling && random_chance(random, 0.3)) make_spanning(random, &test);
     if (random_chance(random, 0.75)) choose_epilogue(random, &test);
     if (backward) choose_backward_options(random, &test);
     else choose_forward_options(random, &test);

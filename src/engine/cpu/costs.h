@@ -148,6 +148,11 @@ enum {
 };
 static const double scatter_term = 1.1; /* the factor for working without prefetches */
 
+/* Flattened convolution. */
+enum { LEAST_FLATTENED_CHANNELS = 8 }; /* on the side that does not grow */
+static const double flattened_share =
+    0.9; /* others' costs leave out the small pieces of long windows */
+
 /* Convolution's filter. */
 enum {
     BLOCK_CHANNELS = 64,     /* input channels whose taps stay together */

@@ -1,6 +1,7 @@
 #include "ops/conv/cpu/filter.h"
 
 #include "engine/cpu/parallel.h"
+#include "ops/conv/cpu/panels.h"
 #include "ops/conv/packed.h"
 #include "tile/copy.h"
 
@@ -81,6 +82,34 @@ static void unflip(struct view *plain, struct view *other) {
     }
 }
 
+/* Returns whether the panel's own kernels could do the copy. */
+static bool move_panel(const struct cpu *cpu, const struct view *plain, const struct view *panel,
+                       bool packing) {
+    const struct panel_kernels *kernels =
+        SELECT_KERNELS(struct panel_kernels, tv_panel_kernels, cpu->context, cpu->type);
+    struct panel_copy copy = {plain->data,
+                              panel->data,
+                              plain->shape[FILTER_OUT],
+                              plain->shape[FILTER_IN],
+                              1,
+                              plain->strides[FILTER_OUT],
+                              plain->strides[FILTER_IN]};
+    if (!kernels->pack || plain->type != cpu->type || copy.outputs % cpu->lanes) return false;
+    for (int axis = FILTER_RANK - 1; axis >= FILTER_TAPS; copy.taps *= plain->shape[axis--]) {
+        if (plain->shape[axis] == 1) continue;
+        if (copy.taps == 1) copy.tap_stride = panel->strides[axis];
+        if (plain->strides[axis] != copy.taps ||
+            panel->strides[axis] != copy.taps * copy.tap_stride)
+            return false;
+    }
+    if (copy.taps == 1) return false;
+    if (copy.input_stride == copy.taps && copy.inputs * copy.taps >= cpu->lanes)
+        (packing ? kernels->pack : kernels->unpack)(&copy);
+    else if (copy.output_stride == copy.taps && packing) kernels->pack_adjoint(&copy);
+    else return false;
+    return true;
+}
+
 static void transfer(const struct cpu *cpu, enum filter_format format, char *buffer,
                      const struct view *filter, struct filter_piece piece, bool packing) {
     int64_t end = piece.out_channels.first + piece.out_channels.count;
@@ -92,7 +121,9 @@ static void transfer(const struct cpu *cpu, enum filter_format format, char *buf
                     packed = tv_packed_view(cpu, format, buffer, &plain);
         if (packing && bytes != plain.elements * cpu->size) memset(buffer, 0, bytes);
         unflip(&plain, &packed);
-        tv_copy_view_serially(cpu->context, packing ? &packed : &plain, packing ? &plain : &packed);
+        if (format != FORMAT_PANELS || !move_panel(cpu, &plain, &packed, packing))
+            tv_copy_view_serially(cpu->context, packing ? &packed : &plain,
+                                  packing ? &plain : &packed);
         buffer += bytes;
     }
 }

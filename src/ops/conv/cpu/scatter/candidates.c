@@ -63,9 +63,11 @@ static int64_t cut_boxes(struct scatter_job *scatter, int64_t *staged) {
     const struct cpu *cpu = &job->cpu;
     const struct conv_problem *problem = job->problem;
     int64_t channels =
-        scatter->along_taps ? job->channels : padded(cpu, min(job->channels, cpu->nr));
+        scatter->along_taps ? job->channels : padded(cpu, min(job->channels, scatter->kernel->nr));
     int64_t room = l2_share(cpu, SCATTER_L2_PERCENT) / cpu->size;
-    for (int64_t pixels = min(room / channels + 1, volume(job->grid.size));;
+    /* A box computes every panel that reaches it, so one narrower than a panel wastes most. */
+    int64_t least = scatter->along_taps ? scatter->margin / scatter->tap_columns : 1;
+    for (int64_t pixels = min(max(room / channels + 1, least), volume(job->grid.size));;
          pixels -= divide_up(pixels, 3)) {
         tv_cut_grid(&job->grid, pixels, 1);
         const int64_t *box = job->grid.largest;
@@ -79,7 +81,8 @@ static int64_t cut_boxes(struct scatter_job *scatter, int64_t *staged) {
         scatter->stages_taps = *staged > MOST_STAGE_BYTES && pixels <= USUAL_BOX_PIXELS;
         if (scatter->stages_taps)
             *staged = 2 * volume(box) * min(problem->in_channels, MAX_KC) * cpu->size;
-        if ((*staged <= MOST_STAGE_BYTES && sums <= 2 * room) || pixels == 1) return sums;
+        if ((*staged <= MOST_STAGE_BYTES && (sums <= 2 * room || pixels <= least)) || pixels == 1)
+            return sums;
     }
 }
 
@@ -111,13 +114,17 @@ static double estimate(const struct scatter_job *scatter, double pairs) {
 }
 
 /* With few pixels of input, the time goes on reading the filter, which packing would double. */
+static bool streams_filter(const trivet_context *context, const struct conv_problem *problem) {
+    double rows = context->options.batch_invariant ? 1 : (double)problem->batch;
+    for (int axis = 0; axis < 3; axis++) rows *= (double)problem->windows[axis].input;
+    return !problem->packed && rows <= MOST_FEW_ROWS && problem->filter.strides[FILTER_OUT] == 1;
+}
+
 static void choose_kernel(struct scatter_job *scatter) {
     const struct job *job = &scatter->job;
     const struct conv_problem *problem = job->problem;
     const struct view *filter = &problem->filter;
-    double rows = costed_samples(job);
-    for (int axis = 0; axis < 3; axis++) rows *= (double)problem->windows[axis].input;
-    bool streams = scatter->along_taps && rows <= MOST_FEW_ROWS && filter->strides[FILTER_OUT] == 1;
+    bool streams = streams_filter(job->cpu.context, problem);
     (void)tv_choose_gemm(&scatter->kernel, &job->cpu, streams ? GEMM_ROWS : GEMM_FMA);
     scatter->block = streams
                          ? problem->in_channels
@@ -159,7 +166,7 @@ static const char *plan_scatter(const trivet_context *context, const struct conv
     if (sums > MOST_STAGE_BYTES / 3 / cpu->size) return TOO_MUCH_SCRATCH;
     double cost = scatter_term * estimate(scatter, pairs);
     cover_batch(job);
-    int64_t panel = min(cpu->nr, columns), pixels = volume(job->grid.largest);
+    int64_t panel = min(scatter->kernel->nr, columns), pixels = volume(job->grid.largest);
     const char *refusal =
         scatter->kernel != cpu->fma
             ? NULL
@@ -175,6 +182,7 @@ static const char *plan_scatter(const trivet_context *context, const struct conv
     scatter->sums = reserve(slot, sums, cpu->size);
     scatter->totals = reserve(slot, scatter->period ? sums : 0, cpu->size);
     if (is_along_taps) job->channel_unit = job->channels;
+    else if (scatter->kernel != cpu->fma) job->channel_unit = cpu->nc;
     if (job->stages_itself) {
         scatter->bias = reserve(slot, job->channels, cpu->size);
         scatter->output = reserve(slot, 2 * sums, cpu->size);
@@ -204,7 +212,7 @@ static bool has_no_gaps(const struct conv_problem *problem) {
 
 static const char *plan_channels(const trivet_context *context, const void *untyped,
                                  struct plan *plan) {
-    return has_no_gaps(untyped) && is_outbid(plan, INFINITY)
+    return has_no_gaps(untyped) && !streams_filter(context, untyped) && is_outbid(plan, INFINITY)
                ? OUTBID
                : plan_scatter(context, untyped, plan, false);
 }

@@ -188,8 +188,9 @@ static void sum_along_channels(struct scatter_state *state) {
     const struct task *task = state->task;
     const struct job *job = task->job;
     const struct cpu *cpu = &job->cpu;
-    for (int64_t done = 0; done < task->channels.count; done += cpu->nr) {
-        struct span columns = span_within(task->channels, done, cpu->nr);
+    int64_t width = state->scatter->kernel->nr;
+    for (int64_t done = 0; done < task->channels.count; done += width) {
+        struct span columns = span_within(task->channels, done, width);
         int64_t stride = padded(cpu, columns.count) * cpu->size, pixels = volume(task->box.count);
         state->sums =
             tv_pixels_in_buffer(task->slot + state->scatter->sums, task->box.count, stride);
