@@ -46,6 +46,17 @@ def test_any_batch_and_image_size(judge):
     ]
 
 
+def test_the_report_follows_a_scale_that_cannot_be_folded():
+    model = nn.Sequential(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4), nn.Conv2d(4, 4, 1)).eval()
+    frozen, x = freeze(model), torch.randn(2, 4, 8, 8)
+    for scale, last_step in [(2.0**40, "not folded"), (2.0, "folded and packed")]:
+        with torch.no_grad():
+            model[1].weight.fill_(scale)
+            frozen[1].weight.fill_(scale)
+            assert_close(frozen(x), model(x))
+        assert report(frozen).fused["0"] == ["conv", "batch_norm", last_step]
+
+
 def test_the_original_is_untouched_and_independent(judge):
     model, x = copy.deepcopy(judge).train(), randn(2, 4, 8, 8)
     frozen = freeze(model)

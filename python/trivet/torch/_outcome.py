@@ -3,6 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from ._packed import PackedWeight
+
 
 @dataclass
 class Outcome:
@@ -11,5 +13,6 @@ class Outcome:
     chains: list[tuple[list[int | None], list[str]]] = field(default_factory=list)
     functions: dict[int | None, set[str]] = field(default_factory=lambda: defaultdict(set))
     reasons: dict[int | None, str] = field(default_factory=dict)
+    weights: dict[int | None, PackedWeight] = field(default_factory=dict)  # by first layer
     gain: float = 0  # by the library's kernels, in the unit of _payoff
     forgone: float = 0  # likewise, by the layers that were too small

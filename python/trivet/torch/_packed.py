@@ -49,6 +49,7 @@ class PackedWeight:
     def __init__(self, recipe: Callable[..., Any] = _unchanged, key: str = "") -> None:
         self._recipe, self.key = recipe, key
         self._latest: _Packed | None = None
+        self.has_folded = True  # all its steps, in the latest call
 
     def compute(self, weights: Tensors) -> Any:
         """The weight, the bias and the steps."""
@@ -60,6 +61,7 @@ class PackedWeight:
         # Copies, since handing the weights themselves to the library would count as a write.
         weight, bias, steps = self.compute([each.detach().clone() for each in weights])
         folded = fold(weight, bias, steps, *product.weight_form)
+        self.has_folded = folded is not None
         return (weight, bias, steps) if folded is None else (*folded, ())
 
     def _pack(self, product: Product, weights: Tensors, state: Any) -> _Packed:
@@ -78,6 +80,7 @@ class PackedWeight:
         # Gradients need the plain weight, and tensors of inference mode count no changes.
         if is_tracked(tensors) or any(map(Tensor.is_inference, weights)):
             weight, bias, steps = self.compute(weights)
+            self.has_folded = not steps
             if not steps:
                 return product.run(x, weight, bias, residual)
             u = replace(product, tail=NO_TAIL).run(x, weight, bias, None)
@@ -86,6 +89,7 @@ class PackedWeight:
         packed = self._latest
         if packed is None or packed.state != state:
             packed = self._latest = self._pack(product, weights, state)
+        self.has_folded = not packed.steps
         if x.dtype != product.dtype:
             x = x.to(product.dtype)
         y = product.new_output(x, packed.shape, product.order)

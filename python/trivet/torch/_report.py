@@ -59,8 +59,11 @@ def _add_outcome(result: Report, outcome: Outcome, root: nn.Module, prefix: str)
     for owners, steps in outcome.chains:
         for name, module in map(look_up, owners):
             result.replaced[name] = type(module).__name__
-        if len(steps) > 1:
-            result.fused[look_up(owners[0])[0]] = steps
+        first, packed = look_up(owners[0])[0], outcome.weights.get(owners[0])
+        if packed and not packed.has_folded:
+            result.fused[first] = [*steps[:-1], "not folded"]
+        elif len(steps) > 1:
+            result.fused[first] = steps
     for key, reason in outcome.reasons.items():
         result.reasons[look_up(key)[0]] = reason
     for key in outcome.reasons | outcome.functions:

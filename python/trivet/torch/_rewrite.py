@@ -177,8 +177,10 @@ class Rewriter:
             if source in layers:
                 longer = chain_from(source, layers, constants, barred)
                 chain = longer if node in longer.nodes else chain
-            fused, operations[fused] = _replace(chain, constants)
+            fused, operations[fused], packed = _replace(chain, constants)
             owners = [_owner(each) for each in chain.nodes if layers.pop(each, None)]
+            if packed:
+                self.outcome.weights[owners[0]] = packed
             chains[fused] = owners, chain.steps
         for fused, (_, steps) in chains.items():
             if take_sum_before(fused, operations[fused], barred):
@@ -213,7 +215,7 @@ def _named(function: Any, name: str) -> Callable[..., Any]:
     return function
 
 
-def _replace(chain: Chain, constants: Constants) -> tuple[fx.Node, Operation]:
+def _replace(chain: Chain, constants: Constants) -> tuple[fx.Node, Operation, PackedWeight | None]:
     """Puts one node in the place of a chain. Its arguments begin with x and end in the residual."""
     first, last, graph = chain.layers[0], chain.nodes[-1], chain.nodes[0].graph
     operation, (x, *tensors) = first.operation, first.tensors
@@ -223,10 +225,11 @@ def _replace(chain: Chain, constants: Constants) -> tuple[fx.Node, Operation]:
         operation, tensors = ConvNorm(conv=operation, **vars(norm)), [*tensors, *vectors]
     order = order_of(stand_in(last)) or ()
     operation = replace(operation, tail=chain.tail, order=order, dx_order=first.operation.dx_order)
-    function = partial(operation.run)
+    function, packed = partial(operation.run), None
     if chain.folded is not None and isinstance(operation, Product):
         recipe, tensors = constants.recipe(first, chain.folded)
-        function = partial(PackedWeight(recipe.forward, recipe.code).run, operation)
+        packed = PackedWeight(recipe.forward, recipe.code)
+        function = partial(packed.run, operation)
         chain.steps.append("folded and packed" if chain.folded else "packed")
     with graph.inserting_before(last):
         fused = graph.call_function(_named(function, chain.steps[0]), (x, *tensors, chain.residual))
@@ -234,4 +237,4 @@ def _replace(chain: Chain, constants: Constants) -> tuple[fx.Node, Operation]:
     last.replace_all_uses_with(fused)
     for node in reversed(chain.nodes):
         graph.erase_node(node)
-    return fused, operation
+    return fused, operation, packed
