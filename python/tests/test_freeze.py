@@ -57,6 +57,13 @@ def test_the_report_follows_a_scale_that_cannot_be_folded():
         assert report(frozen).fused["0"] == ["conv", "batch_norm", last_step]
 
 
+def test_the_report_does_not_give_pytorch_what_a_graph_ran():
+    layers = nn.Conv2d(4, 4, 3), nn.MaxPool2d(2), nn.Tanh(), nn.Flatten(), nn.Softsign()
+    frozen = freeze(nn.Sequential(*layers))
+    frozen(torch.randn(2, 4, 8, 8))
+    assert report(frozen).left == {"4": "Softsign"}
+
+
 def test_the_original_is_untouched_and_independent(judge):
     model, x = copy.deepcopy(judge).train(), randn(2, 4, 8, 8)
     frozen = freeze(model)

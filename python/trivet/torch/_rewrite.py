@@ -192,13 +192,13 @@ class Rewriter:
             elif name_of(node) == "_weight_norm" and constants.hold([node]):
                 with graph.inserting_before(node):  # its kernel's reading would count as a write
                     node.args = fx.map_arg(node.args, lambda w: graph.call_method("clone", (w,)))
-        for node in graph.nodes:
-            if (name := full_name(node)) and _is_floating(node):
-                self.outcome.functions[_owner(node)].add(name)
+        functions = {n: name for n in graph.nodes if (name := full_name(n)) and _is_floating(n)}
         if self._channels_last:
             choose_layouts(graph, operations, untouchable)
-        if weights:
-            merge_runs(graph, operations, barred)
+        merged = merge_runs(graph, operations, barred) if weights else set()
+        for node, name in functions.items():
+            if node not in merged:
+                self.outcome.functions[_owner(node)].add(name)
 
 
 def _fake_agrees(node: fx.Node, layer: Layer) -> bool:

@@ -304,10 +304,10 @@ class _Run:
         return outputs
 
 
-def _merge(steps: dict[fx.Node, _Step], operations: dict[fx.Node, Operation]) -> None:
+def _merge(steps: dict[fx.Node, _Step], operations: dict[fx.Node, Operation]) -> set[fx.Node]:
     escaping = [node for node in steps if not steps.keys() >= node.users.keys()]
     if len(steps) < _FEWEST_NODES or not escaping or not any(s.weights for s in steps.values()):
-        return
+        return set()
     orders = {
         node: operations[node].order if node in operations else order_of(stand_in(node)) or ()
         for node in escaping
@@ -325,19 +325,24 @@ def _merge(steps: dict[fx.Node, _Step], operations: dict[fx.Node, Operation]) ->
     for node in reversed(steps):
         graph.erase_node(node)
     del run.arguments
+    return set(steps)
 
 
-def merge_runs(graph: fx.Graph, operations: dict[fx.Node, Operation], barred: set[fx.Node]) -> None:
-    """Puts one node in the place of each run that has a packed weight."""
+def merge_runs(
+    graph: fx.Graph, operations: dict[fx.Node, Operation], barred: set[fx.Node]
+) -> set[fx.Node]:
+    """Puts one node in the place of each run that has a packed weight. Returns those replaced."""
     nodes = [node for node in graph.nodes if node.op != "placeholder"]
     found = {n: step for n in nodes if n not in barred and (step := _read(n, operations))}
     # Lending a tensor to the library counts as a write, so a packed weight is never an input.
     weights = {each for step in found.values() for each in step.weights}
     steps: dict[fx.Node, _Step] = {}
+    merged: set[fx.Node] = set()
     for node in nodes:
         step = _read(node, operations) if node in found else None  # its inputs may be new
         if step and weights & {*node.all_input_nodes} <= {*step.weights} and _fits(node, steps):
             steps[node] = step
         else:
-            _merge(steps, operations)
+            merged |= _merge(steps, operations)
             steps = {}
+    return merged
