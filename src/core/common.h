@@ -39,6 +39,12 @@ INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 INLINE int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 INLINE int64_t round_down(int64_t a, int64_t b) { return a / b * b; }
 
+/* For b > 0. */
+INLINE int64_t floor_divide(int64_t a, int64_t b) {
+    if (b == 1) return a;
+    return a >= 0 ? a / b : -divide_up(-a, b);
+}
+
 /* The step, a multiple of `unit`, that covers `count` in as few even steps as `most` allows. */
 INLINE int64_t even_step(int64_t count, int64_t most, int64_t unit) {
     int64_t steps = count <= most ? 1 : divide_up(count, max(round_down(most, unit), unit));

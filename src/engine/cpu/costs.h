@@ -114,6 +114,8 @@ enum {
     FEW_STRIP_ROWS = 3,           /* a tile of fewer takes as long as one of so many */
     STRIP_SUM_COST = 3,           /* starting and storing one vector of results */
     SINGLE_ROW_COST = 16,         /* for each pixel, where tiles have nothing to slide along */
+    FEW_PLANES = 8,               /* of a channels-first tensor */
+    NARROW_PLANES_COST = 35,      /* for each pixel of fewer */
     STRIP_COST = 200              /* starting a strip */
 };
 static const double sliding_term = 1.15; /* where neighbouring taps share their loads */
@@ -144,6 +146,7 @@ enum {
     SCATTER_L2_PERCENT = 25, /* for a box's sums */
     SCATTER_SUM_COST = 4,    /* adding a vector to them */
     LEAST_PRODUCT_ROWS = 3,  /* a product with fewer takes as long as one with so many */
+    SCATTER_LINE_COST = 200, /* clearing and finishing a row of one channel's sums */
     PRODUCT_COST = 250       /* starting one */
 };
 static const double scatter_term = 1.1; /* the factor for working without prefetches */

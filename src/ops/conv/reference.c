@@ -39,16 +39,29 @@ static double sum_at(const struct conv_problem *problem, const struct operand *f
     int64_t group = index[1] / problem->out_channels;
     int64_t input[5] = {index[0], group * problem->in_channels};
     int64_t weight[FILTER_RANK] = {group, index[1] % problem->out_channels};
+    int64_t first[3], count[3], tap[3] = {0};
+    for (int axis = 0; axis < 3; axis++) {
+        /* The taps that fall between the input's first position and its last. */
+        const struct window *window = &problem->windows[axis];
+        int64_t start = index[2 + axis] * window->stride - window->pad_begin;
+        int64_t last = (window->input - 1) * problem->input_dilation[axis];
+        first[axis] = max(-floor_divide(start, window->dilation), 0);
+        count[axis] =
+            min(floor_divide(last - start, window->dilation) + 1, window->taps) - first[axis];
+        if (count[axis] <= 0) return 0;
+    }
     double sum = 0;
     do {
         bool inside = true;
-        for (int axis = 0; axis < 3 && inside; axis++)
+        for (int axis = 0; axis < 3 && inside; axis++) {
+            weight[FILTER_TAPS + axis] = first[axis] + tap[axis];
             inside = find_input(&problem->windows[axis], problem->input_dilation[axis],
                                 index[2 + axis], weight[FILTER_TAPS + axis], &input[2 + axis]);
+        }
         if (inside)
             sum += dot(line_from(&problem->input, input, 1, 1),
                        line_from(filter, weight, FILTER_IN, 1), problem->in_channels);
-    } while (next_index(3, problem->filter.shape + FILTER_TAPS, weight + FILTER_TAPS));
+    } while (next_index(3, count, tap));
     return sum;
 }
 

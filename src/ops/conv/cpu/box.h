@@ -60,12 +60,6 @@ INLINE int64_t join_rows(int64_t rows[PIXEL_AXES], const int64_t count[PIXEL_AXE
     return length;
 }
 
-/* For b > 0. */
-INLINE int64_t floor_divide(int64_t a, int64_t b) {
-    if (b == 1) return a;
-    return a >= 0 ? a / b : -divide_up(-a, b);
-}
-
 /* Piece `index` of `count` items in `pieces` nearly equal pieces, the longer ones first. */
 INLINE struct span even_piece(int64_t count, int64_t pieces, int64_t index) {
     if (pieces == 1) return (struct span){0, count};

@@ -159,6 +159,13 @@ static double sample_cost(const struct depthwise *depthwise, const struct cpu *c
     return (double)window_outputs(windows) * pixel + STRIP_COST * (double)windows[0].output;
 }
 
+/* Beyond the usual staging, for one sample: a few planes go to and from whole vectors in parts. */
+static double narrow_planes_cost(const struct cpu *cpu, const struct view *view) {
+    bool narrow = view->shape[1] < min(cpu->lanes, FEW_PLANES) && !has_adjacent_channels(view);
+    return narrow ? NARROW_PLANES_COST * (double)(view->shape[2] * view->shape[3] * view->shape[4])
+                  : 0;
+}
+
 /* Near the cache, prefetching would cost these kernels more than it saves. */
 static bool needs_prefetching(const struct depthwise *depthwise, const struct cpu *cpu,
                               const struct view *filter, const struct view *input,
@@ -259,7 +266,9 @@ static const char *plan_depthwise(const trivet_context *context, const void *unt
     state->diagonals = reserve(slot, depthwise->square > 1,
                                tv_piece_bytes(cpu, FORMAT_LANES, &problem->filter, largest));
     double cost = sample_cost(depthwise, cpu, problem->windows, problem->input_dilation,
-                              problem->groups, taps_per_output(problem));
+                              problem->groups, taps_per_output(problem)) +
+                  narrow_planes_cost(cpu, &problem->input.values) +
+                  narrow_planes_cost(cpu, problem->parts);
     tv_plan_job(job, plan, costed_samples(job) * cost + job->filter.cost, job->block_channels);
     return NULL;
 }
@@ -355,10 +364,10 @@ static const char *plan_gradient(const trivet_context *context, const void *unty
     job->boxes_in_a_row = max(MAX_KC / (divide_up(volume(box), 4)), 1);
     state->output = reserve(&plan->slot_bytes, state->stages_output ? volume(box) : 0,
                             padded(cpu, groups * depthwise->outputs) * cpu->size);
-    tv_plan_gradient(job, plan,
-                     (double)problem->batch * sample_cost(depthwise, cpu, problem->windows, NULL,
-                                                          problem->groups,
-                                                          (double)window_taps(problem->windows)));
+    double cost = sample_cost(depthwise, cpu, problem->windows, NULL, problem->groups,
+                              (double)window_taps(problem->windows)) +
+                  narrow_planes_cost(cpu, input) + narrow_planes_cost(cpu, output);
+    tv_plan_gradient(job, plan, (double)problem->batch * cost);
     return NULL;
 }
 

@@ -263,14 +263,22 @@ NOINLINE void correlate_bf16(const struct run *restrict run) {
     sweep((struct tile_kind){true, TRIVET_BF16}, run);
 }
 
-INLINE void sweep_channels(bool correlates, struct run *run, struct span channels) {
+INLINE void sweep_vectors(bool correlates, struct run *run, struct span channels) {
     trivet_type type = run->strip->input_channels.type;
-    run->channels = (struct span){channels.first, channels.count & -LANES};
-    if (type == TRIVET_F16) (correlates ? correlate_f16 : convolve_f16)(run);
+    run->channels = channels;
+    if (channels.count < LANES) (correlates ? correlate_partial : convolve_partial)(run);
+    else if (type == TRIVET_F16) (correlates ? correlate_f16 : convolve_f16)(run);
     else if (type == TRIVET_BF16) (correlates ? correlate_bf16 : convolve_bf16)(run);
     else (correlates ? correlate_whole : convolve_whole)(run);
-    run->channels = (struct span){channels.first + run->channels.count, channels.count % LANES};
-    if (run->channels.count) (correlates ? correlate_partial : convolve_partial)(run);
+}
+
+/* A part of a vector is slow to store, so the last one steps back to fit where it can. */
+INLINE void sweep_channels(bool correlates, struct run *run, struct span channels) {
+    int64_t rest = channels.count % LANES, whole = channels.count - rest;
+    if (whole) sweep_vectors(correlates, run, (struct span){channels.first, whole});
+    if (!rest) return;
+    if (whole && !correlates && run->stores) rest = LANES;
+    sweep_vectors(correlates, run, (struct span){channels.first + channels.count - rest, rest});
 }
 
 /* Moves the run to an output of the strip, and gives it up to `most` columns. */

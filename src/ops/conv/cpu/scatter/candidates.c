@@ -108,8 +108,12 @@ static double estimate(const struct scatter_job *scatter, double pairs) {
                  chunks * (vectors * SCATTER_SUM_COST + panels * LISTING_COST);
     if (scatter->stages_taps)
         row += panels * TRANSPOSING_COST * vectors_in(cpu, problem->in_channels);
+    double lines = job->stages_itself ? tv_costed_pixels(job) / (double)job->grid.size[WIDTH] *
+                                            (double)job->channels
+                                      : 0;
     return (double)problem->groups *
-           (GROUP_COST + fmax(rows, products * LEAST_PRODUCT_ROWS) * row +
+           (GROUP_COST + lines * SCATTER_LINE_COST +
+            fmax(rows, products * LEAST_PRODUCT_ROWS) * row +
             products * chunks * panels * PRODUCT_COST + results * FINISHING_COST);
 }
 
