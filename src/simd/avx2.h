@@ -39,7 +39,8 @@ INLINE void vec_store_part(real *to, int64_t count, vec a) {
     __m128 rest = _mm256_castps256_ps128(a);
     if (count & 8) _mm256_storeu_ps(to, a);
     if (count & 4) _mm_storeu_ps(to, rest), rest = _mm256_extractf128_ps(a, 1);
-    if (count & 2) _mm_storel_pi((__m64 *)(to + (count & 4)), rest), rest = _mm_movehl_ps(rest, rest);
+    if (count & 2)
+        _mm_storel_pi((__m64 *)(to + (count & 4)), rest), rest = _mm_movehl_ps(rest, rest);
     if (count & 1) _mm_store_ss(to + (count & 6), rest);
 #else
     _mm256_maskstore_pd(to, leading_lanes(count), a);

@@ -86,6 +86,8 @@ enum {
 /* Direct convolution. */
 enum {
     GROUP_COST = 1000,         /* starting a group */
+    NARROW_GROUP_CHANNELS = 8, /* fewer on one side, channels-last, cost this much for a pixel: */
+    NARROW_GROUP_COST = 30,
     PIXEL_COST = 6,            /* listing a pixel, and finding it again */
     PHASE_PRODUCT_COST = 500,  /* starting a phase of a box, in one panel */
     RUN_COST = 2,              /* starting a run of terms, for each pixel */
@@ -93,6 +95,7 @@ enum {
     USUAL_BOX_PIXELS = 256,    /* that a box has if they fit */
     MOST_BOX_PIXELS = 1024,    /* that it has with few channels */
     WIDEST_BOX = 64,           /* where rows share their inputs, so that a box has several */
+    NARROWEST_BOX = 8,         /* where even the least box's input is too large */
     PATCH_L2_PERCENT = 40,     /* for a box's input */
     PACKED_L2_PERCENT = 60,    /* for that input once a kernel has packed it */
     BOX_OVERHEAD = 3,          /* in pixels: reading the filter once more */

@@ -109,6 +109,7 @@ void tv_plan_job(struct job *job, struct plan *plan, double cost, int64_t out_ch
         cost += samples * tv_staging_cost(&job->cpu, &problem->input.values, job->groups);
     for (int i = 0; job->output.buffered && i < problem->part_count; i++)
         cost += samples * tv_staging_cost(&job->cpu, &problem->parts[i], job->groups);
+    cost += samples * tv_narrow_groups_cost(&problem->input.values, problem->parts, job->groups);
     double all_cost = cost * (double)volume(job->grid.size) / tv_costed_pixels(job);
     plan->cost = cost + 1;
     plan->tasks = all_cost < 1e15 ? (int64_t)all_cost / LEAST_TASK_COST + 1 : SIZE_LIMIT;

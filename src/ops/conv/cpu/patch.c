@@ -75,6 +75,15 @@ int64_t tv_footprint_pixels(const int64_t largest[PIXEL_AXES], const struct wind
     return pixel_bound(largest, windows, input_dilation, false);
 }
 
+double tv_narrow_groups_cost(const struct view *input, const struct view *output, int64_t groups) {
+    if (groups == 1 || input->strides[1] != 1 || output->strides[1] != 1 ||
+        min(input->shape[1], output->shape[1]) >= NARROW_GROUP_CHANNELS * groups)
+        return 0;
+    int64_t pixels = max(input->shape[2] * input->shape[3] * input->shape[4],
+                         output->shape[2] * output->shape[3] * output->shape[4]);
+    return NARROW_GROUP_COST * (double)groups * (double)pixels;
+}
+
 double tv_staging_cost(const struct cpu *cpu, const struct view *view, int64_t groups) {
     double pixels = (double)view->shape[2] * (double)view->shape[3] * (double)view->shape[4];
     return pixels * (double)groups * vectors_in(cpu, view->shape[1] / groups) *

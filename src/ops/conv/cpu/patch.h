@@ -46,6 +46,10 @@ INLINE double transposing_cost(const struct cpu *cpu, int64_t channels) {
     return 2 * channels <= cpu->lanes ? NARROW_PIXEL_COST : TRANSPOSING_COST;
 }
 
+/* What it costs for one sample that each of many narrow groups goes through the pixels anew, and
+ * uses only a little of each cache line. */
+double tv_narrow_groups_cost(const struct view *input, const struct view *output, int64_t groups);
+
 /* What staging one sample of a tensor costs, for kernels that want adjacent channels. */
 double tv_staging_cost(const struct cpu *cpu, const struct view *view, int64_t groups);
 

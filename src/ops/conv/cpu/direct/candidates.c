@@ -45,6 +45,21 @@ static int64_t packed_box_bytes(const struct direct_job *direct) {
                               problem->in_channels);
 }
 
+static int64_t patch_bytes(const struct direct_job *direct, const struct grid *grid) {
+    const struct conv_problem *problem = direct->job.problem;
+    return size_product(tv_patch_pixels(grid->largest, problem->windows, problem->input_dilation),
+                        pixel_bytes(direct));
+}
+
+/* Under a tall window, the rows of a narrow box share most of their input. Returns its bytes. */
+static int64_t narrow_boxes(struct direct_job *direct, int64_t pixels) {
+    struct grid *grid = &direct->job.grid, narrow = *grid;
+    narrow.widest = NARROWEST_BOX * narrow.unit[WIDTH];
+    tv_cut_grid(&narrow, pixels, 1);
+    if (patch_bytes(direct, &narrow) < patch_bytes(direct, grid) / 2) *grid = narrow;
+    return patch_bytes(direct, grid);
+}
+
 /* A box's input should stay in L2 while the whole filter passes. Returns the bytes to stage it. */
 static int64_t cut_boxes(struct direct_job *direct) {
     struct job *job = &direct->job;
@@ -59,9 +74,9 @@ static int64_t cut_boxes(struct direct_job *direct) {
     for (;; pixels -= divide_up(pixels, 4)) {
         pixels = min(pixels, volume(job->grid.size));
         tv_cut_grid(&job->grid, pixels, 1);
-        int64_t bytes = size_product(
-            tv_patch_pixels(job->grid.largest, problem->windows, problem->input_dilation),
-            pixel_bytes(direct));
+        int64_t bytes = patch_bytes(direct, &job->grid);
+        if (pixels <= least && bytes > l2_share(cpu, PATCH_L2_PERCENT))
+            bytes = narrow_boxes(direct, pixels);
         bool fits = bytes <= l2_share(cpu, PATCH_L2_PERCENT) ||
                     (pixels <= least && bytes <= MOST_STAGE_BYTES);
         /* A packed input is read in order. It may leave L2 rather than the filter be packed often.
