@@ -53,6 +53,9 @@ endif()
 
 add_library(trivet_baseline OBJECT ${sources} ${embedded})
 target_link_libraries(trivet_baseline PRIVATE trivet_internal)
+# Outside the kernels, padding before functions and branch targets costs space and gains no time.
+target_compile_options(trivet_baseline PRIVATE
+  "$<$<C_COMPILER_ID:GNU>:-fno-align-functions;-fno-align-jumps>")
 set_property(SOURCE core/error.c PROPERTY COMPILE_DEFINITIONS
   TRIVET_VERSION_STRING="${PROJECT_VERSION}")
 # TLS descriptors keep the dynamic loader off the list of needed libraries.
@@ -82,10 +85,13 @@ foreach(isa ${TRIVET_ISAS})
   endforeach()
 endforeach()
 
-# Code that seldom runs is compiled for size: what drives a GPU or plans a graph, and the portable
-# kernels if they are only there for old processors, except for the matrix product.
-list(FILTER sources INCLUDE REGEX "/(gpu|opencl|cuda|graph)/[^/]*$")
-list(FILTER sources EXCLUDE REGEX "/graph/(execute|plain|run)\\.c$")
+# Code that seldom runs is compiled for size: what drives a GPU, plans a graph, logs or tunes; the
+# references; and the portable kernels if they are only there for old processors. Matrix products
+# are excepted.
+list(FILTER sources INCLUDE REGEX
+  "/(gpu|opencl|cuda|graph)/[^/]*$|/core/(log|search|tuning_file)\\.c$|reference\\.c$")
+list(FILTER sources EXCLUDE REGEX
+  "/graph/(execute|plain|run)\\.c$|/(attention|conv|matmul)/(int8/)?reference\\.c$")
 list(FILTER kernel_sources EXCLUDE REGEX "/gemm/(int8/)?[^/]*$")
 set_property(SOURCE ${sources} PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 set_property(SOURCE ${kernel_sources} PROPERTY COMPILE_OPTIONS
