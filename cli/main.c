@@ -50,9 +50,11 @@ static enum exit_status perform(struct words words) {
     if (!find_name("the command", words.items[0], command_name, &index)) return BAD_INPUT;
     struct request request = {commands[index].command, commands[index].name};
     if (!read_request((struct words){words.count - 1, words.items + 1}, &request)) return BAD_INPUT;
-    if (request.command == RUN && names_model(&request)) return run_model_command(&request);
-    if (request.command == BENCH && names_model(&request)) return bench_model_command(&request);
-    return commands[index].perform(&request);
+    if (!names_model(&request)) return commands[index].perform(&request);
+    if (request.command == RUN) return run_model_command(&request);
+    if (request.command == BENCH) return bench_model_command(&request);
+    set_failure("trivet %s takes no model; trivet run and trivet bench do", commands[index].name);
+    return BAD_INPUT;
 }
 
 int main(int argc, char **argv) {

@@ -129,12 +129,17 @@ static bool copy(const struct job *job, const trivet_tensor *to, const trivet_te
 }
 
 /* Values take the call's types. Labels, indices, masks and quantised tensors keep their own, for
- * the library to judge, and so does every shape. */
+ * the library to judge, and so does every shape. Rounding a quantised tensor from reals here would
+ * ignore its scale, and make most weights 0. */
 static bool place_tensor(struct job *job, enum role role) {
     const struct operand *operand = &job->operands[role];
     trivet_tensor *tensor = &job->tensors[role], from = logical(job, role);
-    bool integers =
-        operand->type > TRIVET_S8 || (is_quantized(&job->problem) && from.type >= TRIVET_S8);
+    bool quantized = is_quantized(&job->problem);
+    if (quantized && from.data && is_8_bit(operand->type) && from.type < TRIVET_S8)
+        return FAIL("%s holds %s, but this 8-bit call needs integers there; make them with "
+                    "trivet run quantize, or compute on reals with --type f32",
+                    job->files[role], trivet_type_name(from.type));
+    bool integers = operand->type > TRIVET_S8 || (quantized && from.type >= TRIVET_S8);
     trivet_type type = from.data && integers ? from.type : operand->type;
     struct shape shape = from.data ? shape_of(&from) : operand->shape;
     *tensor = layout_tensor(&(struct random){0}, type, shape, operand->layout);

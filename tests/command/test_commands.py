@@ -65,6 +65,8 @@ def test_the_example_problem_of_each_operation_is_right(trivet):
         ("bench softmax 4x10 --seconds", "--seconds needs a value"),
         ("bench softmax 4x10 --seconds 0,5", "finite number"),
         ("bench model.onnx --mb 1,2", "--mb is not an option for a model"),
+        ("check model.onnx", "trivet check takes no model"),
+        ("tune model.onnx -o tuning.txt", "trivet tune takes no model"),
         ("check softmax 4x10 --json", "--json is not an option of trivet check"),
         ("check softmax 4x10 --isa sse", "sse"),
         ("check softmax 4x10 --engine cuda --device 99", "cuda"),

@@ -201,6 +201,29 @@ def test_8_bit_conv(trivet, normal, extra):
     assert y.dtype == np.uint8 and np.array_equal(y, np.clip(np.rint(real / 16) + 99, 0, 255))
 
 
+@pytest.mark.parametrize("byte_type", ["u1", "i1"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "conv q.npy reals.npy",
+        "conv q.npy reals.npy --to-type f32",
+        "conv q.npy q.npy --residual reals.npy",
+        "matmul q.npy reals.npy",
+        "binary q.npy reals.npy",
+        "lookup q.npy reals.npy",
+    ],
+)
+def test_an_8_bit_call_does_not_round_reals(trivet, call, byte_type):
+    np.save("q.npy", np.full((1, 1, 3, 3), 90, byte_type))
+    np.save("reals.npy", np.full((1, 1, 3, 3), 1 / 9, "f4"))
+    assert "reals.npy holds f32" in trivet.refusal(f"run {call} -o y.npy")
+
+
+def test_an_8_bit_image_under_a_real_filter(trivet):
+    q, w = np.full((1, 1, 3, 3), 90, "u1"), np.full((1, 1, 3, 3), 1 / 9, "f4")
+    assert_close(trivet.run("conv q.npy w.npy --type f32", q=q, w=w), [[[[90]]]])
+
+
 def test_quantize_look_up_and_dequantize(trivet):
     x, s, z = np.array([-10, 1, 3, 500], "f4"), np.array([2], "f4"), np.array([5], "u1")
     q = trivet.run("quantize x.npy s.npy --zero-point z.npy", x=x, s=s, z=z)
