@@ -128,6 +128,40 @@ def test_the_backend_runs_the_same_calls():
     assert operators_in(lambda: compiled(image())) == operators_in(lambda: model(image()))
 
 
+def test_the_backend_takes_a_mode_and_names_an_unknown_option():
+    model, judge = pair()
+    compiled = torch.compile(judge, backend="trivet", mode="max-autotune")
+    assert operators_in(lambda: compiled(image())) == operators_in(lambda: model(image()))
+    with pytest.raises(Exception, match=r"options has \['fused'\]"):
+        torch.compile(judge, backend="trivet", options={"fused": False})(image())
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("prepare", [convert, freeze])
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.parametrize("compiler", ["TorchScript", "torch.compile"])
+def test_modules_that_pytorch_has_compiled(prepare, whole, compiler):
+    model, x = nn.Sequential(nn.Conv2d(4, 4, 3), nn.BatchNorm2d(4)).eval(), image().float()
+    expected = model(x)
+    if compiler == "torch.compile":
+        compiled = torch.compile(model, backend="eager")
+    elif hasattr(torch.jit, "trace"):
+        compiled = torch.jit.script(model)
+    else:
+        pytest.skip("this PyTorch has no TorchScript")
+    prepared = prepare(compiled if whole else nn.ModuleDict({"part": compiled}))
+    torch.testing.assert_close((prepared if whole else prepared["part"])(x), expected)
+    found = report(prepared)
+    assert found.unfused["" if whole else "part"].startswith(f"{compiler} runs it")
+    assert not found.left and not found.replaced
+
+
+def test_a_wrapper_of_a_converted_model_is_not_reported_as_unconverted():
+    model = convert(nn.DataParallel(SmallResNet()))
+    model(image().float())
+    assert report(model).replaced and not report(model).unfused
+
+
 def test_without_a_graph_the_layers_and_children_run_on_trivet():
     model = with_forward(lambda self, x: self.inner(self.block(x)) if x.sum() < 1e9 else x)
     model.inner = SmallResNet()

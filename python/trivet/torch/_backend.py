@@ -15,9 +15,14 @@ from ._rewrite import Rewriter
 
 
 def backend(
-    module: fx.GraphModule, inputs: list[Any], options: dict[str, bool] | None = None
+    module: fx.GraphModule,
+    inputs: list[Any],
+    options: dict[str, bool] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
-    """The options are `fuse` and `channels_last`, as in `convert`."""
+    """The options are those of `convert`. A mode tunes Inductor, so it changes nothing here."""
+    if unknown := sorted((options or {}).keys() - {"fuse", "channels_last"}):
+        raise ValueError(f"options has {unknown}, but Trivet takes 'fuse' and 'channels_last'")
     # Dynamo writes its guards next, and by default they miss a hook that is added later.
     torch._dynamo.config.skip_nnmodule_hook_guards = False
     if not needs_one_graph() and (reason := trace_obstacle(module)):

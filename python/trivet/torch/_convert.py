@@ -36,7 +36,6 @@ _LAYERS = (
     *(getattr(nn, f"{kind}Pool{rank}d") for kind in ("Max", "Avg") for rank in (1, 2, 3)),
 )
 _NOT_TRACED = (
-    torch.jit.ScriptModule,
     nn.DataParallel,
     nn.parallel.DistributedDataParallel,
     nn.utils.parametrize.ParametrizationList,
@@ -49,9 +48,17 @@ def is_worth_tracing(module: nn.Module) -> bool:
     return census.convolutional or may_gain(census.dense_weights)
 
 
+def compiler_of(module: nn.Module) -> str | None:
+    """The part of PyTorch that has taken over a module's calls, with all within it."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return "TorchScript"
+    is_compiled = not isinstance(module._compiled_call_impl, Runner | None)
+    return "torch.compile" if is_compiled or "_orig_mod" in module._modules else None
+
+
 def _runner_type(module: nn.Module) -> type[Runner] | None:
-    is_compiled = module._compiled_call_impl is not None or "_orig_mod" in module._modules
-    if isinstance(module, _NOT_TRACED) or is_compiled or type(module).forward is nn.Module.forward:
+    has_forward = not compiler_of(module) and type(module).forward is not nn.Module.forward
+    if isinstance(module, _NOT_TRACED) or not has_forward:
         return None
     if isinstance(module, _LAYERS):
         return LayerRunner
@@ -155,7 +162,8 @@ def freeze(
     """An inference copy of a model. Its first call folds the batch norms and packs the weights."""
     _check(model)
     excluded = _excluded(model, exclude)
-    with torch.inference_mode(False):
+    # With gradients on, the copies of TorchScript's parameters would not be leaves.
+    with torch.inference_mode(False), torch.no_grad():
         # Weight norm, spectral norm and pruning keep a result of autograd, which deepcopy refuses.
         copies: dict[int, Any] = {
             id(value): value.detach().clone()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from torch import nn
 
 from . import modules
-from ._convert import is_worth_tracing
+from ._convert import compiler_of, is_worth_tracing
 from ._outcome import Outcome
 from ._runner import GraphRunner, LayerRunner, Runner, runner_of
 
@@ -46,7 +46,7 @@ class Report:
 
 
 def _is_layer(module: nn.Module) -> bool:
-    return not module._modules.keys() - {"parametrizations"}
+    return set(module._modules.keys()) <= {"parametrizations"}
 
 
 def _add_outcome(result: Report, outcome: Outcome, root: nn.Module, prefix: str) -> None:
@@ -75,6 +75,9 @@ def _add_outcome(result: Report, outcome: Outcome, root: nn.Module, prefix: str)
 
 
 def _add_module(result: Report, module: nn.Module, name: str) -> None:
+    if compiler := compiler_of(module):
+        result.unfused[name] = f"{compiler} runs it, and only the profiler can see inside"
+        return
     runner, kind = runner_of(module), type(module).__name__
     latest = "it is excluded" if type(runner) is Runner else runner and runner.latest
     if isinstance(latest, Outcome):
@@ -98,7 +101,7 @@ def _add_module(result: Report, module: nn.Module, name: str) -> None:
 def report(model: nn.Module) -> Report:
     """What ran on Trivet in a model's latest call, what was fused, and what was left and why."""
     result = Report()
-    if runner_of(model) is None and not _is_layer(model):
+    if not any(map(runner_of, model.modules())) and not _is_layer(model):
         is_skipped = not is_worth_tracing(model)
         result.unfused[""] = (
             "it has no convolution, and few dense weights" if is_skipped else "it is not converted"
