@@ -77,7 +77,7 @@ int64_t tv_footprint_pixels(const int64_t largest[PIXEL_AXES], const struct wind
 
 double tv_narrow_groups_cost(const struct view *input, const struct view *output, int64_t groups) {
     if (groups == 1 || input->strides[1] != 1 || output->strides[1] != 1 ||
-        min(input->shape[1], output->shape[1]) >= NARROW_GROUP_CHANNELS * groups)
+        min(input->shape[1], output->shape[1]) > NARROW_GROUP_CHANNELS * groups)
         return 0;
     int64_t pixels = max(input->shape[2] * input->shape[3] * input->shape[4],
                          output->shape[2] * output->shape[3] * output->shape[4]);

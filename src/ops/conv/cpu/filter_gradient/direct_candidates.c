@@ -134,11 +134,7 @@ static const char *plan_kernel(const trivet_context *context, const void *given,
     job->reads_in_place = kernel->a_type != kernel->sum_type;
     cut_boxes(job);
     size_pieces(job);
-    tv_plan_gradient(job, plan,
-                     estimate(job, kernel, kind) +
-                         (double)problem->batch * tv_narrow_groups_cost(&problem->input.values,
-                                                                        &problem->output.values,
-                                                                        problem->groups));
+    tv_plan_gradient(job, plan, estimate(job, kernel, kind));
 
     /* Several taps share their input where it lies, but would each need a packed copy. */
     if (kind == GEMM_FMA_T &&

@@ -97,6 +97,9 @@ void tv_plan_gradient(struct gradient_job *job, struct plan *plan, double cost) 
             cost += (double)problem->batch *
                     tv_staging_cost(&job->cpu, &operands[i]->values,
                                     job->format == FORMAT_LANES ? 1 : problem->groups);
+    if (job->format != FORMAT_LANES)
+        cost += (double)problem->batch *
+                tv_narrow_groups_cost(&operands[0]->values, &operands[1]->values, problem->groups);
     int64_t tasks = split(job, cost);
     plan->cost = cost + 1;
     plan->tasks = (int64_t)fmin((double)tasks, cost / LEAST_GRADIENT_TASK_COST + 1);
