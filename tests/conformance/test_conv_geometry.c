@@ -90,12 +90,30 @@ static void depthwise_3x3_in_every_tile(void **state) {
                                           1});
 }
 
+/* The rows of such a filter get a longer pitch, and the widest inputs are staged. */
+static void channels_that_crowd_the_cache(void **state) {
+    need_host_memory(state);
+    const struct layer layers[] = {{{4, {2, 1024, 5, 6}}, {4, {1024, 1, 3, 3}}, 1024, 1, 1, 1},
+                                   {{4, {1, 512, 7, 5}}, {4, {512, 1, 5, 5}}, 512, 2, 1, 2},
+                                   {{4, {1, 1024, 4, 4}}, {4, {1024, 4, 3, 3}}, 256, 1, 1, 1},
+                                   {{4, {1, 136, 6, 7}}, {4, {136, 8, 3, 3}}, 17, 1, 1, 1},
+                                   {{4, {1, 64, 6, 18}}, {4, {128, 2, 3, 3}}, 32, 1, 1, 1}};
+    for (int i = 0; i < 2 * LENGTH(layers); i++) {
+        struct conv_case test = case_of(&layers[i / 2], i % 2 ? LAYOUT_NHWC : LAYOUT_NCHW);
+        check_conv_case(*state, (struct conv_case[]){conv_gradient(test, DX)});
+        check_conv_case(*state, (struct conv_case[]){conv_gradient(test, DFILTER)});
+        check_conv_case(*state, &test);
+        test.packed = true;
+        check_conv_case(*state, &test);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_filter_that_spans_an_axis),      RIG_TEST(a_long_stride),
         RIG_TEST(more_taps_than_one_register_sums), RIG_TEST(the_gradient_of_a_huge_filter),
         RIG_TEST(windows_that_are_mostly_padding),  RIG_TEST(a_window_too_large_to_stage),
-        RIG_TEST(depthwise_3x3_in_every_tile),
+        RIG_TEST(depthwise_3x3_in_every_tile),      RIG_TEST(channels_that_crowd_the_cache),
     };
     return RUN_TESTS(tests);
 }

@@ -86,7 +86,7 @@ enum {
 /* Direct convolution. */
 enum {
     GROUP_COST = 1000,         /* starting a group */
-    NARROW_GROUP_CHANNELS = 8, /* fewer on one side, channels-last, cost this much for a pixel: */
+    NARROW_GROUP_CHANNELS = 8, /* so few on one side, channels-last, cost this much for a pixel: */
     NARROW_GROUP_COST = 30,
     PIXEL_COST = 6,            /* listing a pixel, and finding it again */
     PHASE_PRODUCT_COST = 500,  /* starting a phase of a box, in one panel */
@@ -107,6 +107,10 @@ static const double scattered_packing = 1.5; /* packing pixels that are not adja
 /* Depthwise convolution. */
 enum {
     STREAMED_CHANNELS = 1280,     /* of a block, where they are adjacent */
+    CROWDED_CHANNELS = 128,       /* of a block, where the input is staged for another stride */
+    CROWDING_TAPS = 6,            /* more in each set of L1 are a reason for that, */
+    MOST_CROWDED_SETS = 4,        /* if the pixels fall into so few sets */
+    L1_WAY_BYTES = 4096,          /* addresses so far apart share a set */
     MOST_STREAMED_TERMS = 25,     /* with more, arithmetic hides the time that memory takes */
     STREAMED_ROWS = 4,            /* of a box from memory, which is fastest in a few long streams */
     SWEPT_BANDS = 4,              /* of a box at least, if sweeping tiles read it in place */

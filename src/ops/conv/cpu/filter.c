@@ -28,7 +28,7 @@ static int64_t column_bytes(const struct cpu *cpu, enum filter_format format,
 int64_t tv_piece_bytes(const struct cpu *cpu, enum filter_format format, const struct view *filter,
                        struct filter_piece piece) {
     int64_t columns = piece.groups.count * group_width(cpu, format, piece.out_channels.count);
-    return size_product(format == FORMAT_LANES ? padded(cpu, columns) : columns,
+    return size_product(format == FORMAT_LANES ? lanes_pitch(cpu, columns) : columns,
                         column_bytes(cpu, format, filter, piece.in_channels.count));
 }
 
@@ -62,7 +62,7 @@ struct view tv_packed_view(const struct cpu *cpu, enum filter_format format, cha
     view.data = data;
     view.type = cpu->type;
     int64_t stride =
-        format == FORMAT_DOTS ? 1 : padded(cpu, shape[FILTER_GROUP] * shape[FILTER_OUT]);
+        format == FORMAT_DOTS ? 1 : lanes_pitch(cpu, shape[FILTER_GROUP] * shape[FILTER_OUT]);
     view.strides[FILTER_IN] = stride;
     stride *= shape[FILTER_IN];
     for (int axis = FILTER_RANK - 1; axis >= FILTER_TAPS; stride *= shape[axis--])

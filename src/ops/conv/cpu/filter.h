@@ -22,6 +22,15 @@ INLINE int64_t channel_block(const struct cpu *cpu, int64_t in_channels, int64_t
     return even_step(in_channels, crowded ? BLOCK_CHANNELS / 2 : BLOCK_CHANNELS, cpu->lanes);
 }
 
+/* The elements between the rows of FORMAT_LANES, so that a vector's taps do not crowd into a few
+ * sets of the cache. It never falls as the columns grow, and a panel's rows are too short to
+ * change. */
+INLINE int64_t lanes_pitch(const struct cpu *cpu, int64_t columns) {
+    int64_t bytes = size_product(padded(cpu, columns), cpu->size);
+    int64_t lines = round_down(bytes, CACHE_LINE);
+    return max(bytes, lines ? unaliased(lines) : 0) / cpu->size;
+}
+
 /* In FORMAT_LANES a piece has all output channels of its groups; in the others it has one group. */
 struct filter_piece {
     struct span groups, out_channels, in_channels;

@@ -17,9 +17,21 @@ static bool suits_strips(const struct cpu *cpu, const struct view *view) {
     return whole && (view->block ? view->block % cpu->lanes == 0 : usable_as(view->type, view));
 }
 
+/* With 1,024 channels, all pixels of a window fall into one set of L1, and with 512 into two. A
+ * cache line is then gone before the next vector of channels needs it, so a copy with another
+ * stride pays. */
+static bool crowds_cache(const struct cpu *cpu, const struct view *input, double taps) {
+    int64_t stride = magnitude(input->strides[4]) * type_size(input->type);
+    if (cpu->lanes * cpu->size >= CACHE_LINE || !has_adjacent_channels(input) || !stride)
+        return false;
+    int64_t sets = L1_WAY_BYTES / greatest_common_divisor(stride, L1_WAY_BYTES);
+    return taps > CROWDING_TAPS * (double)sets && sets <= MOST_CROWDED_SETS;
+}
+
 /* Returns why it cannot. */
 static const char *begin_depthwise(struct depthwise *depthwise, const struct cpu *cpu,
-                                   const struct view *filter, const struct operand *input) {
+                                   const struct view *filter, const struct operand *input,
+                                   double taps) {
     int64_t inputs = filter->shape[FILTER_IN], outputs = filter->shape[FILTER_OUT];
     int64_t common = greatest_common_divisor(outputs, cpu->lanes);
     if (outputs > cpu->lanes ||
@@ -39,6 +51,8 @@ static const char *begin_depthwise(struct depthwise *depthwise, const struct cpu
     depthwise->stages = replicates(depthwise)
                             ? !operand_usable_as(cpu->type, input)
                             : present(&input->slope_at) || !suits_strips(cpu, &input->values);
+    depthwise->crowded = !replicates(depthwise) && crowds_cache(cpu, &input->values, taps);
+    depthwise->stages |= depthwise->crowded;
     return NULL;
 }
 
@@ -48,6 +62,7 @@ static int64_t block_groups(const struct depthwise *depthwise, const struct cpu 
                             const struct view *filter, bool streams) {
     int64_t groups = filter->shape[FILTER_GROUP];
     int64_t channels = streams && !replicates(depthwise) ? STREAMED_CHANNELS : cpu->nc;
+    if (depthwise->crowded) channels = CROWDED_CHANNELS;
     int64_t most = min(channels / depthwise->outputs,
                        MOST_BLOCK_FILTER_BYTES / cpu->size / (filter->elements / groups));
     return min(even_step(groups, most, depthwise->unit), groups);
@@ -209,10 +224,10 @@ static void convolve(const struct task *task) {
         {.output_channels =
              channels_of(cpu, job->output.buffered ? NULL : problem->parts, task->channels.first),
          .filter = (char *)tv_open_filter(cpu, &job->filter, piece, task->slot, NULL),
-         .diagonal_stride = padded(cpu, row) * cpu->size,
+         .diagonal_stride = lanes_pitch(cpu, row) * cpu->size,
          .epilogue = &output.epilogue}};
     if (depthwise->square > 1) {
-        int64_t step = padded(cpu, task->channels.count) * cpu->size;
+        int64_t step = lanes_pitch(cpu, task->channels.count) * cpu->size;
         depthwise->group_kernels->skew(task->slot + state->diagonals, step, box.strip.filter,
                                        box.strip.diagonal_stride, window_taps(problem->windows),
                                        depthwise->square, task->channels.count, false);
@@ -232,7 +247,8 @@ static const char *plan_depthwise(const trivet_context *context, const void *unt
     struct depthwise *depthwise = &state->depthwise;
     tv_begin_job(job, context, problem);
     const struct cpu *cpu = &job->cpu;
-    const char *refusal = begin_depthwise(depthwise, cpu, &problem->filter, &problem->input);
+    const char *refusal = begin_depthwise(depthwise, cpu, &problem->filter, &problem->input,
+                                          taps_per_output(problem));
     if (refusal) return refusal;
     struct filter_piece largest = whole_filter(&problem->filter);
     job->writes_blocks = true;
@@ -290,7 +306,7 @@ static bool correlate(const struct partial_sum *partial) {
     const struct operand *output = &problem->output;
     const struct cpu *cpu = &job->cpu;
     struct span channels = partial_out_channels(partial);
-    int64_t step = padded(cpu, channels.count) * cpu->size;
+    int64_t step = lanes_pitch(cpu, channels.count) * cpu->size;
     struct depthwise_box box = {
         &problem->input, problem->windows, .groups = partial->piece.groups,
         .strip = {.output_channels = channels_of(cpu, state->stages_output ? NULL : &output->values,
@@ -339,7 +355,8 @@ static const char *plan_gradient(const trivet_context *context, const void *unty
     struct depthwise *depthwise = &state->depthwise;
     tv_begin_gradient(job, context, problem);
     const struct cpu *cpu = &job->cpu;
-    const char *refusal = begin_depthwise(depthwise, cpu, &problem->dfilter, &problem->input);
+    const char *refusal = begin_depthwise(depthwise, cpu, &problem->dfilter, &problem->input,
+                                          (double)window_taps(problem->windows));
     if (refusal) return refusal;
     choose_staging(state);
     const struct view *input = &problem->input.values, *output = &problem->output.values;
@@ -363,7 +380,7 @@ static const char *plan_gradient(const trivet_context *context, const void *unty
     const int64_t *box = job->grid.largest;
     job->boxes_in_a_row = max(MAX_KC / (divide_up(volume(box), 4)), 1);
     state->output = reserve(&plan->slot_bytes, state->stages_output ? volume(box) : 0,
-                            padded(cpu, groups * depthwise->outputs) * cpu->size);
+                            lanes_pitch(cpu, groups * depthwise->outputs) * cpu->size);
     double cost = sample_cost(depthwise, cpu, problem->windows, NULL, problem->groups,
                               (double)window_taps(problem->windows)) +
                   narrow_planes_cost(cpu, input) + narrow_planes_cost(cpu, output);

@@ -16,6 +16,7 @@ struct depthwise {
     bool prefetches;          /* both tensors, which are dense, and too large for the cache */
     bool sweeps;              /* the kernels are tv_sweeping_tile_kernels */
     bool stages;              /* the input */
+    bool crowded;             /* it is staged because its pixels would crowd a few sets of L1 */
     double inputs_per_output; /* in pixels */
     int64_t stage, replicas, blocks, sums, zeros; /* offsets in a slot */
 };

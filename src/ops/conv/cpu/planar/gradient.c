@@ -61,7 +61,7 @@ static bool correlate(const struct partial_sum *partial) {
                              .c_rows = (int64_t *)(partial->slot + planar->sum_rows),
                              .epilogue = &adding};
     tv_list_offsets((int64_t *)args.c_rows, (int64_t[]){1, 1, 1, args.rows},
-                    (int64_t[]){0, 0, 0, padded(cpu, outputs.count) * cpu->size});
+                    (int64_t[]){0, 0, 0, lanes_pitch(cpu, outputs.count) * cpu->size});
     memset(partial->sums, 0, tv_piece_bytes(cpu, FORMAT_LANES, &problem->dfilter, partial->piece));
     for (int64_t i = 0; i < partial->boxes.count; i++) {
         struct box box = tv_box_at(&job->grid, partial->boxes.first + i);
