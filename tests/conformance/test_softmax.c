@@ -139,6 +139,13 @@ static void columns_of_every_width_and_length(void **state) {
         check_shape(*state, SHAPE_OF(37, 12 - width, width), type_by_turns(width));
 }
 
+/* The kernel then works from a copy of each panel. */
+static void columns_whose_rows_crowd_the_cache(void **state) {
+    if (slow_lane()) skip();
+    check_shape(*state, SHAPE_OF(1, 65, 4096), TRIVET_F32);
+    check_shape(*state, SHAPE_OF(1, 17, 8192), TRIVET_F64);
+}
+
 /* Just long enough to be split whatever the caches, in one band and in several. */
 static void groups_in_several_pieces(void **state) {
     const struct shape shapes[] = {SHAPE_OF(1, 65537), SHAPE_OF(1, 4099, 17),
@@ -166,6 +173,7 @@ int main(void) {
         RIG_TEST(many_short_rows_of_every_length),
         RIG_TEST(rows_of_lengths_around_the_blocks),
         RIG_TEST(columns_of_every_width_and_length),
+        RIG_TEST(columns_whose_rows_crowd_the_cache),
         RIG_TEST(groups_in_several_pieces),
     };
     return RUN_TESTS(tests);

@@ -20,6 +20,7 @@ struct panel {
     int64_t width, last_width; /* of a row, and of the last, which folding may leave shorter */
     int64_t read_ahead, write_ahead;
     bool streaming;
+    bool copies; /* SUM keeps the operands in the buffer, for a WRITE that recomputes */
     vec maxima[UNROLLED], all[UNROLLED], below[UNROLLED], factors[UNROLLED];
 };
 
@@ -27,6 +28,7 @@ struct panel {
 struct cursor {
     const real *in, *dy;
     real *out, *kept;
+    bool copies;
     int64_t count; /* of the lanes, in a loop over one vector */
     vec maxima[UNROLLED], factors[UNROLLED];
     struct sums running[UNROLLED];
@@ -51,6 +53,10 @@ INLINE vec run_vector(enum softmax_formula formula, int phase, bool whole,
     struct sums unused = no_sums(), *sums = phase == SUM ? &cursor->running[v] : &unused;
     vec term = add_term(formula, constants, sums, in, dy, cursor->maxima[v]);
     if (phase == SUM && divides(formula)) vec_store(kept, term);
+    if (phase == SUM && !divides(formula) && cursor->copies) {
+        vec_store(kept, in);
+        if (!forward) vec_store(kept + PANEL, dy);
+    }
     return result_of(formula, constants, term, dy, cursor->factors[v]);
 }
 
@@ -91,6 +97,13 @@ INLINE void run_rows(enum softmax_formula formula, int phase, int vectors, struc
     cursor.dy = (real *)args.data[DY] + panel.column + lane;
     cursor.out = (real *)args.data[OUT] + panel.column + lane;
     cursor.kept = (real *)args.buffer + lane;
+    cursor.copies = panel.copies;
+    int64_t kept_pitch = is_forward(formula) ? PANEL : 2 * PANEL;
+    if (phase & RECOMPUTE && panel.copies) {
+        cursor.in = cursor.kept;
+        cursor.dy = cursor.kept + PANEL;
+        panel.pitch[IN] = panel.pitch[DY] = kept_pitch;
+    }
     UNROLL for (int v = 0; v < vectors; v++) {
         cursor.maxima[v] = phase == MAXIMUM ? vec_splat(-REAL_MAX) : shared->maxima[first + v];
         cursor.factors[v] = shared->factors[first + v];
@@ -107,7 +120,7 @@ INLINE void run_rows(enum softmax_formula formula, int phase, int vectors, struc
             cursor.in += panel.pitch[IN];
             cursor.dy += panel.pitch[DY];
             cursor.out += panel.pitch[OUT];
-            cursor.kept += PANEL;
+            cursor.kept += kept_pitch;
         }
     }
     UNROLL for (int v = 0; v < vectors; v++) {
@@ -186,12 +199,21 @@ INLINE void run_panel(enum softmax_formula formula, struct panel *panel) {
     else run_phase(formula, WRITE | RECOMPUTE, panel);
 }
 
+/* Rows that lie a large power of 2 apart, as the classes of a 512x512 image do, share a few sets of
+ * L2. They then evict each other between two phases. */
+INLINE bool crowds_cache(const struct panel *panel) {
+    enum { WAY_BYTES = 65536, MOST_IN_A_SET = 16 };
+    int64_t pitch = panel->pitch[IN] * (int64_t)sizeof(real);
+    return panel->rows * min(pitch & -pitch, WAY_BYTES) > (int64_t)MOST_IN_A_SET * WAY_BYTES;
+}
+
 NOINLINE void begin_panels(struct panel *panel, const struct kernel_args *args) {
     panel->args = args;
     for (int plane = 0; plane < PLANES; plane++)
         panel->pitch[plane] = args->pitch[plane] * args->fold;
     panel->rows = args->fold > 1 ? divide_up(args->length, args->fold) : args->length;
     panel->column = panel->width = 0;
+    panel->copies = args->reduces && args->writes && crowds_cache(panel);
     panel->streaming = VECTOR_STREAMS && args->streaming && args->pitch[OUT] % LINE == 0 &&
                        args->fold == 1 && args->groups >= 4 * PANEL;
     UNROLL for (int v = 0; v < UNROLLED; v++) {

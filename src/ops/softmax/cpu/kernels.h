@@ -29,7 +29,7 @@ struct kernel_args {
     bool reduces, writes;
     void *maxima, *sums;
 
-    void *buffer; /* going forward, aligned room for a batch or a panel, in whole vectors */
+    void *buffer; /* aligned room for a batch or a panel, in whole vectors; backward, two panels */
 };
 
 typedef void softmax_kernel(const struct kernel_args *args);

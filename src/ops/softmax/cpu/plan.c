@@ -298,7 +298,7 @@ static const char *plan_job(const trivet_context *context, const void *untyped, 
     int64_t buffer =
         by_row ? split_rows(job, subtile, kernels->lanes) : split_columns(job, subtile, kernels);
     count_tasks(job, plan);
-    reserve_scratch(job, forward ? buffer : 0, plan);
+    reserve_scratch(job, forward ? buffer : by_row ? 0 : 2 * buffer, plan);
     job->target = (struct soft_target){0};
     if (has_soft_target(problem)) tv_plan_soft_target(job, plan);
 
