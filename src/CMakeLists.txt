@@ -53,9 +53,9 @@ endif()
 
 add_library(trivet_baseline OBJECT ${sources} ${embedded})
 target_link_libraries(trivet_baseline PRIVATE trivet_internal)
-# Outside the kernels, padding before functions and branch targets costs space and gains no time.
-target_compile_options(trivet_baseline PRIVATE
-  "$<$<C_COMPILER_ID:GNU>:-fno-align-functions;-fno-align-jumps>")
+# Only the f32 kernels get padding before functions and branch targets. Loops have it everywhere.
+set(unpadded "$<$<C_COMPILER_ID:GNU>:-fno-align-functions;-fno-align-jumps>")
+target_compile_options(trivet_baseline PRIVATE "${unpadded}")
 set_property(SOURCE core/error.c PROPERTY COMPILE_DEFINITIONS
   TRIVET_VERSION_STRING="${PROJECT_VERSION}")
 # TLS descriptors keep the dynamic loader off the list of needed libraries.
@@ -83,6 +83,7 @@ foreach(isa ${TRIVET_ISAS})
     trivet_use_vectors(trivet_${isa}_f${bits} ${isa} ${bits})
     list(APPEND objects $<TARGET_OBJECTS:trivet_${isa}_f${bits}>)
   endforeach()
+  target_compile_options(trivet_${isa}_f64 PRIVATE "${unpadded}")
 endforeach()
 
 # Code that seldom runs is compiled for size: what drives a GPU, plans a graph, logs or tunes; the
