@@ -250,6 +250,8 @@ INLINE void run_columns(enum softmax_formula formula, const struct kernel_args *
     struct panel panel;
     begin_panels(&panel, args);
     panel.constants = constants_of(formula, args);
+    /* With no exponential to wait for, this formula is slowed by streaming lines that far apart. */
+    if (formula == GRADIENT && panel.copies) panel.streaming = false;
     while (next_panel(&panel)) run_panel(formula, &panel);
     if (panel.streaming) end_streaming();
     leave_mode_of(formula, mode);
