@@ -67,7 +67,7 @@ static void pack_adjoint(const struct panel_copy *restrict copy) {
             if (taps - tap > 1)
                 pack_taps(to + tap * tap_stride, tap_stride, from + tap, taps, taps - tap);
             else if (tap < taps) {
-                vec last; /* a lone tap, as of 3x3 and 5x5 */
+                vec last = vec_zero(); /* a lone tap, as of 3x3 and 5x5 */
                 UNROLL for (int i = 0; i < LANES; i++) last[i] = from[i * taps + tap];
                 vec_store(to + tap * tap_stride, last);
             }
