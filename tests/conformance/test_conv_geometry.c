@@ -52,6 +52,7 @@ static void a_filter_that_spans_an_axis(void **state) {
 static void a_long_stride(void **state) {
     check_layer(state, (struct layer){{3, {2, 1, 3000}}, {3, {10, 1, 147}}, 1, 100, 1, 0});
     check_layer(state, (struct layer){{3, {1, 5, 900}}, {3, {7, 5, 64}}, 1, 16, 1, 32});
+    check_layer(state, (struct layer){{4, {1, 8, 4, 4}}, {4, {8, 1, 3, 3}}, 8, 1LL << 33, 1, 1});
 }
 
 static void more_taps_than_one_register_sums(void **state) {

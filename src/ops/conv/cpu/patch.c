@@ -2,6 +2,8 @@
 
 #include "tile/slope.h"
 
+#include <math.h>
+
 void tv_box_footprint(const struct box *box, const struct window windows[3],
                       const int64_t *input_dilation, struct footprint footprint[PIXEL_AXES]) {
     footprint[SAMPLE] = (struct footprint){box->start[SAMPLE], box->count[SAMPLE], 1, 1, 1};
@@ -79,14 +81,11 @@ double tv_narrow_groups_cost(const struct view *input, const struct view *output
     if (groups == 1 || input->strides[1] != 1 || output->strides[1] != 1 ||
         min(input->shape[1], output->shape[1]) > NARROW_GROUP_CHANNELS * groups)
         return 0;
-    int64_t pixels = max(input->shape[2] * input->shape[3] * input->shape[4],
-                         output->shape[2] * output->shape[3] * output->shape[4]);
-    return NARROW_GROUP_COST * (double)groups * (double)pixels;
+    return NARROW_GROUP_COST * (double)groups * fmax(sample_pixels(input), sample_pixels(output));
 }
 
 double tv_staging_cost(const struct cpu *cpu, const struct view *view, int64_t groups) {
-    double pixels = (double)view->shape[2] * (double)view->shape[3] * (double)view->shape[4];
-    return pixels * (double)groups * vectors_in(cpu, view->shape[1] / groups) *
+    return sample_pixels(view) * (double)groups * vectors_in(cpu, view->shape[1] / groups) *
            (has_adjacent_channels(view) ? STAGING_COST
                                         : transposing_cost(cpu, view->shape[1] / groups));
 }

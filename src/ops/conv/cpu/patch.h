@@ -46,6 +46,11 @@ INLINE double transposing_cost(const struct cpu *cpu, int64_t channels) {
     return 2 * channels <= cpu->lanes ? NARROW_PIXEL_COST : TRANSPOSING_COST;
 }
 
+/* For costs. As an integer it could overflow, since an empty tensor may have any sizes. */
+INLINE double sample_pixels(const struct view *view) {
+    return (double)view->shape[2] * (double)view->shape[3] * (double)view->shape[4];
+}
+
 /* What it costs for one sample that each of many narrow groups goes through the pixels anew, and
  * uses only a little of each cache line. */
 double tv_narrow_groups_cost(const struct view *input, const struct view *output, int64_t groups);

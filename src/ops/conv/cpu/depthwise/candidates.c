@@ -21,7 +21,7 @@ static bool suits_strips(const struct cpu *cpu, const struct view *view) {
  * cache line is then gone before the next vector of channels needs it, so a copy with another
  * stride pays. */
 static bool crowds_cache(const struct cpu *cpu, const struct view *input, double taps) {
-    int64_t stride = magnitude(input->strides[4]) * type_size(input->type);
+    int64_t stride = size_product(magnitude(input->strides[4]), type_size(input->type));
     if (cpu->lanes * cpu->size >= CACHE_LINE || !has_adjacent_channels(input) || !stride)
         return false;
     int64_t sets = L1_WAY_BYTES / greatest_common_divisor(stride, L1_WAY_BYTES);
@@ -165,7 +165,7 @@ static double sample_cost(const struct depthwise *depthwise, const struct cpu *c
                           int64_t groups, double taps) {
     double rows = (double)windows[depthwise->row_axis - DEPTH].output /
                   (double)dilation_along(input_dilation, depthwise->row_axis);
-    bool shares = taps > (double)(windows[1].stride * windows[2].stride);
+    bool shares = taps > (double)windows[1].stride * (double)windows[2].stride;
     double term = (shares ? sliding_term : loading_term) * fmax(1, FEW_STRIP_ROWS / fmax(rows, 1));
     double replicas = replicates(depthwise) ? STAGING_COST * inputs_per_output(windows) : 0;
     double vector = (double)depthwise->inputs * (taps * term + replicas) + STRIP_SUM_COST;
@@ -177,8 +177,7 @@ static double sample_cost(const struct depthwise *depthwise, const struct cpu *c
 /* Beyond the usual staging, for one sample: a few planes go to and from whole vectors in parts. */
 static double narrow_planes_cost(const struct cpu *cpu, const struct view *view) {
     bool narrow = view->shape[1] < min(cpu->lanes, FEW_PLANES) && !has_adjacent_channels(view);
-    return narrow ? NARROW_PLANES_COST * (double)(view->shape[2] * view->shape[3] * view->shape[4])
-                  : 0;
+    return narrow ? NARROW_PLANES_COST * sample_pixels(view) : 0;
 }
 
 /* Near the cache, prefetching would cost these kernels more than it saves. */

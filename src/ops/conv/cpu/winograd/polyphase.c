@@ -186,8 +186,7 @@ static double traffic_cost(const struct plan *plan, const struct view *input,
     const struct polyphase *state = PLAN_STATE(plan, const struct polyphase);
     struct cpu cpu = tv_cpu(plan->context, input->type);
     double samples = plan->context->options.batch_invariant ? 1 : (double)input->shape[0];
-    double input_plane = (double)(input->shape[2] * input->shape[3] * input->shape[4]),
-           output_plane = (double)(output->shape[2] * output->shape[3] * output->shape[4]);
+    double input_plane = sample_pixels(input), output_plane = sample_pixels(output);
     double input_vectors = samples * vectors_in(&cpu, input->shape[1]),
            output_vectors = samples * vectors_in(&cpu, output->shape[1]);
     double bytes = (input_plane * input_vectors + output_plane * output_vectors) *
