@@ -74,10 +74,14 @@ static bool parse_header(const char *text, struct header *header) {
     return header->descr && header->has_order && header->has_shape;
 }
 
-static bool read_bytes(FILE *file, void *bytes, size_t count, const char *part) {
-    size_t found = fread(bytes, 1, count, file);
+static bool check_read(FILE *file, int64_t found, int64_t wanted, const char *part) {
     if (ferror(file)) return FAIL("cannot read it: %s", strerror(errno));
-    return found == count || FAIL("it is cut short: %s has %zu of %zu bytes", part, found, count);
+    return found == wanted ||
+           FAIL("it is cut short: %s has %" PRId64 " of %" PRId64 " bytes", part, found, wanted);
+}
+
+static bool read_bytes(FILE *file, void *bytes, size_t count, const char *part) {
+    return check_read(file, (int64_t)fread(bytes, 1, count, file), (int64_t)count, part);
 }
 
 static bool read_header(FILE *file, struct header *header) {
@@ -149,23 +153,35 @@ static void reverse_bytes(unsigned char *bytes, size_t count, size_t size) {
         }
 }
 
+/* Only its header vouches for a pipe's length, so its memory grows as the bytes arrive. The caller
+ * frees *data in any case. */
+static bool read_data(FILE *file, int64_t wanted, unsigned char **data) {
+    enum { FIRST_BYTES = 1 << 20 };
+    int64_t done = 0, room = tv_is_regular(file) || wanted < FIRST_BYTES ? wanted : FIRST_BYTES;
+    for (;; room = room < wanted / 2 ? 2 * room : wanted) {
+        unsigned char *grown = room < PTRDIFF_MAX ? realloc(*data, (size_t)room + 1) : NULL;
+        if (!grown) return FAIL("there is no memory for its %" PRId64 " bytes", wanted);
+        *data = grown;
+        done += (int64_t)fread(grown + done, 1, (size_t)(room - done), file);
+        if (done < room || done == wanted) break;
+    }
+    return check_read(file, done, wanted, "its data") &&
+           (getc(file) == EOF || FAIL("it is too long: more follows its data"));
+}
+
 bool read_npy(FILE *file, trivet_tensor *array) {
     struct header header = {0};
     if (!read_header(file, &header) || !describe_array(&header, array) ||
         !check_length(file, array))
         return false;
     int64_t wanted = trivet_tensor_bytes(array);
-    size_t bytes = (size_t)wanted;
-    unsigned char *data = wanted < PTRDIFF_MAX ? malloc(bytes + 1) : NULL;
-    if (!data) return FAIL("there is no memory for its %" PRId64 " bytes", wanted);
-    bool read = read_bytes(file, data, bytes, "its data") &&
-                (getc(file) == EOF || FAIL("it is too long: more follows its data"));
-    if (!read) {
+    unsigned char *data = NULL;
+    if (!read_data(file, wanted, &data)) {
         free(data);
         return false;
     }
     if (strchr("<>", *header.descr) && *header.descr != native_order)
-        reverse_bytes(data, bytes, trivet_type_size(array->type));
+        reverse_bytes(data, (size_t)wanted, trivet_type_size(array->type));
     array->data = data;
     return true;
 }

@@ -68,7 +68,15 @@ def test_pipes(trivet):
     assert trivet("run copy - -o -", stdin=GOOD).stdout == GOOD
     assert "cut short" in trivet.refusal("run copy - -o -", stdin=GOOD[:-1])
     assert "too long" in trivet.refusal("run copy - -o -", stdin=GOOD + b"\n")
-    assert "no memory" in trivet.refusal("run copy - -o -", stdin=with_shape((2**40,)))
+    assert "cut short" in trivet.refusal("run copy - -o -", stdin=with_shape((2**40,)))
+
+
+@pytest.mark.parametrize("count", [2**18, 2**18 + 1, 1_300_000])
+def test_a_pipe_of_several_megabytes(trivet, count):
+    file = saved(np.arange(count, dtype="f4"))
+    assert trivet("run copy - -o -", stdin=file).stdout == file
+    message = trivet.refusal("run copy - -o -", stdin=file[:-3])
+    assert f"{4 * count - 3} of {4 * count} bytes" in message
 
 
 def test_a_file_cut_anywhere_is_called_cut(trivet):
